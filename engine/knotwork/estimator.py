@@ -1,0 +1,79 @@
+"""What each method gives the shared machinery of predictions, intervals, flags and storage."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from knotwork.frame import Frame
+from knotwork.records import Notice, Record, Vector
+from knotwork.results import Metrics, Summary
+from knotwork.spec import Spec
+from knotwork.variables import Variable
+
+
+class Estimator(Record):
+    """A fitted function of a model's variables. `columns` are as in a Frame: one per variable, none missing."""
+
+    scale: float | None
+    """The variance of a row of weight one, or the family's dispersion. None if nothing is left to estimate it."""
+    residual_df: float | None
+    """For t intervals. None where the scale is known."""
+
+    @abstractmethod
+    def estimate(
+        self, columns: Sequence[Vector], rows: int, with_variance: bool
+    ) -> tuple[Vector, Vector | None]:
+        """The fit on the link scale and, if asked, its variance divided by `scale`."""
+
+    @abstractmethod
+    def summary(self, variables: Sequence[Variable]) -> Summary: ...
+
+    @abstractmethod
+    def check(self, variables: Sequence[Variable]) -> None:
+        """Raise ValueError unless it is safe to evaluate on these variables."""
+
+    @abstractmethod
+    def leverages(self, frame: Frame) -> Vector:
+        """How much each training row's fit moves with its own response."""
+
+
+_Estimator = TypeVar("_Estimator", bound=Estimator, covariant=True)
+
+
+@dataclass(frozen=True)
+class Fitted(Generic[_Estimator]):
+    estimator: _Estimator
+    metrics: Metrics
+    spec: Spec
+    """With the choices that the method made filled in."""
+    warnings: tuple[Notice, ...] = ()
+
+
+def share_explained(residual: float, total: float) -> float | None:
+    return 1 - residual / total if total > 0 else None
+
+
+def least_squares_metrics(
+    frame: Frame, rss: float, tss: float, edf: float, scale: float | None, leaves: int | None = None
+) -> Metrics:
+    """The metrics of a Gaussian fit, with the AIC of R's `lm`."""
+    n, aic = len(frame), None
+    if rss > 0:
+        log_weights = 0.0 if frame.weights is None else float(np.log(frame.weights).sum())
+        aic = n * (math.log(2 * math.pi * rss / n) + 1) - log_weights + 2 * (edf + 1)
+    r2 = share_explained(rss, tss)
+    return Metrics(
+        n=n,
+        deviance=rss,
+        null_deviance=tss,
+        edf=edf,
+        r2=r2,
+        deviance_explained=r2,
+        aic=aic,
+        scale=scale,
+        leaves=leaves,
+    )

@@ -1,0 +1,1 @@
+"""Formulas: parsed by a grammar, never evaluated as code."""

@@ -1,0 +1,72 @@
+"""Immutable, validated plain data: the stuff of specs, fitted models and results."""
+
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, WithJsonSchema
+
+Vector = NDArray[np.float64]
+Matrix = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+
+class Record(BaseModel):
+    """`model_dump()` gives only dicts, tuples, numbers, strings and arrays, and `model_validate` reads them."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class Notice(Record):
+    """Something the user should know about a result."""
+
+    code: str
+    message: str
+
+
+def read_only(array: NDArray[_Scalar]) -> NDArray[_Scalar]:
+    """A view that cannot be written. Kernels compile once per array type, and this flag is part of the type."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def require(condition: object, complaint: str) -> None:
+    """For validators. Kernels do not check bounds, so an imported model's shapes are checked instead."""
+    if not condition:
+        raise ValueError(complaint)
+
+
+def _array(value: Any, dtype: type[np.generic], dimensions: int) -> NDArray[Any]:
+    array = np.asarray(value)
+    if array.size == 0 and array.ndim < dimensions:  # JSON cannot tell an empty matrix from an empty list
+        array = array.reshape((0,) * dimensions)
+    kinds = "iuf" if dtype is np.float64 or array.size == 0 else "iu"
+    require(
+        array.dtype.kind in kinds and array.ndim == dimensions, f"must be a {dimensions}-d array of numbers"
+    )
+    require(np.isfinite(array).all(), "must hold finite numbers only")
+    return read_only(np.ascontiguousarray(array, dtype))
+
+
+_AS_LISTS = PlainSerializer(lambda array: array.tolist(), when_used="json")
+_SCHEMA = WithJsonSchema({"type": "array", "items": {}})
+StoredVector = Annotated[
+    Vector, PlainValidator(partial(_array, dtype=np.float64, dimensions=1)), _AS_LISTS, _SCHEMA
+]
+StoredMatrix = Annotated[
+    Matrix, PlainValidator(partial(_array, dtype=np.float64, dimensions=2)), _AS_LISTS, _SCHEMA
+]
+StoredIndices = Annotated[
+    Indices, PlainValidator(partial(_array, dtype=np.int64, dimensions=1)), _AS_LISTS, _SCHEMA
+]

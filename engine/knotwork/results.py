@@ -1,0 +1,79 @@
+"""What the engine says about a fitted model. An undefined number is None."""
+
+from pydantic import Field
+
+from knotwork.data import Kind
+from knotwork.records import Record
+
+
+class Metrics(Record):
+    n: int
+    """Rows used."""
+    deviance: float
+    """The weighted residual sum of squares, for a Gaussian model."""
+    null_deviance: float
+    """The deviance of a model with only an intercept and the offsets."""
+    edf: float
+    """Effective degrees of freedom, intercept included."""
+    r2: float | None = None
+    """1 - RSS / TSS, weighted, on the response's scale."""
+    deviance_explained: float | None = None
+    aic: float | None = None
+    scale: float | None = None
+    """The residual variance, or the family's dispersion."""
+    theta: float | None = None
+    """The negative binomial's size."""
+    power: float | None = None
+    """The Tweedie variance's power."""
+    leaves: int | None = None
+
+
+class Input(Record):
+    """A column that predictions need."""
+
+    name: str
+    type: Kind
+    range: tuple[float | str, float | str] | None = None
+    levels: tuple[str, ...] | None = None
+
+
+class Coefficient(Record):
+    name: str
+    estimate: float | None
+    """None if the column is aliased."""
+    se: float | None = None
+    statistic: float | None = None
+    """t where the scale is estimated, otherwise z."""
+    p_value: float | None = None
+
+
+class SmoothTest(Record):
+    term: str
+    edf: float
+    k: tuple[int, ...] = ()
+    """The size of the basis in each variable."""
+    reference_df: float | None = None
+    statistic: float | None = None
+    p_value: float | None = None
+    """Against no effect at all (Wood 2013)."""
+    nonlinear_p_value: float | None = None
+    """Against a straight line."""
+
+
+class PruningStep(Record):
+    cp: float
+    leaves: int
+    relative_error: float
+
+
+class Summary(Record):
+    """Each method fills in the parts that it has."""
+
+    coefficients: tuple[Coefficient, ...] = ()
+    """Unpenalised terms, with R's names in R's order."""
+    smooths: tuple[SmoothTest, ...] = ()
+    rules: tuple[str, ...] = ()
+    """A tree's leaves, as sentences."""
+    pruning: tuple[PruningStep, ...] = ()
+    importance: dict[str, float] = Field(default_factory=dict)
+    """Each column's share of the squared error that a tree's splits remove."""

@@ -1,0 +1,114 @@
+"""What a model remembers of each variable, and how new rows are read against that."""
+
+import math
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from knotwork.data import Column, Kind, Table, label
+from knotwork.dates import format_days, parse_days
+from knotwork.errors import DataError, did_you_mean
+from knotwork.formula.expressions import as_numbers, describe, evaluate
+from knotwork.formula.syntax import Node
+from knotwork.formula.terms import Role, read_expression
+from knotwork.records import Record, Vector, require
+
+UNSEEN = -1.0
+"""The code of a level that the training rows did not hold."""
+LARGEST = 1e150
+"""Beyond this a number's square overflows."""
+
+
+class Variable(Record):
+    """A column, or an expression over columns, as the training rows had it."""
+
+    expression: str
+    role: Role
+    kind: Kind
+    low: float
+    high: float
+    mean: float
+    levels: tuple[str, ...] = ()
+    """Empty for a quantity. Otherwise the variable's values are indices into these."""
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        require(self.low <= self.high, "low must not exceed high")
+        require(len(set(self.levels)) == len(self.levels), "levels must be distinct")
+        require(self.levels or self.kind != "category", "a category needs levels")
+        return self
+
+    @cached_property
+    def node(self) -> Node:
+        return read_expression(self.expression)
+
+    @cached_property
+    def name(self) -> str:
+        """For people: the column's own name, or the expression."""
+        return self.node.word if self.node.kind == "name" else self.expression
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        """Whether a value beyond the training range is an extrapolation."""
+        return not self.levels and self.role not in ("cyclic", "offset")
+
+    @cached_property
+    def _codes(self) -> dict[str, float]:
+        return {level: float(code) for code, level in enumerate(self.levels)}
+
+    def show(self, value: float) -> float | str:
+        """A value as the user would write it: a level, an ISO date or a number."""
+        if self.levels:
+            return self.levels[int(value)]
+        return format_days(float(value)) if self.kind == "date" else float(value)
+
+    def value_of(self, shown: float | str) -> float:
+        """The inverse of `show`."""
+        if self.levels:
+            level = shown if isinstance(shown, str) else label(float(shown), self.kind)
+            if level not in self._codes:
+                raise DataError(
+                    f"{describe(self.node)} has no level {level!r}. {did_you_mean(level, self.levels)}"
+                )
+            return self._codes[level]
+        value = parse_days(shown) if isinstance(shown, str) else float(shown)
+        if value is None or isinstance(shown, str) != (self.kind == "date"):
+            raise DataError(f"{describe(self.node)} holds {self._contents}, and {shown!r} is not one.")
+        return value
+
+    def read(self, table: Table) -> Vector:
+        """The variable in new rows: NaN where it is missing, and UNSEEN for a new level."""
+        column = evaluate(self.node, table)
+        if self.levels:
+            if self.kind == "boolean" and column.kind == "number":  # 0 and 1 stand for false and true
+                names = {"0": "FALSE", "1": "TRUE"}
+                column = column.as_category()
+                column = Column(column.values, "category", tuple(names.get(v, v) for v in column.levels))
+            column = column.as_category()
+            return column.recode([self._codes.get(level, UNSEEN) for level in column.levels])
+        column = as_numbers(column, self.node, table)
+        if (column.kind == "date") != (self.kind == "date") and not np.isnan(column.values).all():
+            raise DataError(f"{describe(self.node)} must hold {self._contents}, as it did in training.")
+        return column.values
+
+    def unseen_error(self, table: Table, row: int) -> DataError:
+        column = evaluate(self.node, table).as_category()
+        level = column.levels[int(column.values[row])]
+        return DataError(
+            f"{describe(self.node)} is {level!r} in row {table.row_number(row)}, "
+            f"a level that the model never saw. {did_you_mean(level, self.levels)}"
+        )
+
+    @property
+    def _contents(self) -> str:
+        return "ISO dates" if self.kind == "date" else "numbers"
+
+
+def refuse_infinite(node: Node, values: Vector, table: Table) -> None:
+    if (rows := np.flatnonzero(np.abs(values) > LARGEST)).size:
+        fault = "is infinite or undefined" if math.isinf(values[rows[0]]) else f"is beyond ±{LARGEST:g}"
+        raise DataError(
+            f"{describe(node)} {fault} in row {table.row_number(rows[0])}. Correct or remove that row."
+        )

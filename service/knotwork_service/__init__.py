@@ -1,0 +1,1 @@
+"""The HTTP service, command line and client around the knotwork engine."""
