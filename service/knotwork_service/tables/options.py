@@ -1,0 +1,54 @@
+"""What a caller may say about a file, and what the reply says about it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from knotwork.records import Record
+
+Format = Literal["csv", "xlsx", "parquet", "arrow"]
+Decimal = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+
+class ReadOptions(Record):
+    """Overrides for CSV and xlsx. Whatever is left out is taken from the file, or asked for if unclear."""
+
+    encoding: str | None = None
+    """How a text file is encoded, such as `cp1252` or `utf-16`. The default is UTF-8."""
+    delimiter: Annotated[str, Field(pattern=r"^(tab|[\t !#-/:-@|~^])$")] | None = None
+    """The character between cells, or `tab`."""
+    decimal: Decimal | None = None
+    """The decimal mark: `point` reads 1,234.5 and `comma` reads 1.234,5."""
+    date_order: DateOrder | None = None
+    """How to read a date such as 01/02/03: day, month or year first."""
+    sheet: str | None = None
+    """The name of the workbook's sheet to read."""
+    header_row: Annotated[int, Field(ge=0, le=1000)] | None = None
+    """The row that names the columns, from 1. With 0 there is none, and they are column_1, column_2, ..."""
+    skip_footer: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    """How many rows at the end are totals or notes. With 0, every row is data."""
+    missing: str | None = None
+    """What marks a missing value, besides an empty cell. Separate several marks with commas."""
+
+
+class Reading(Record):
+    """How the file was read."""
+
+    format: Format
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Decimal | None = None
+    date_order: DateOrder | None = None
+    sheet: str | None = None
+    header_row: int | None = None
+    notes: tuple[str, ...] = ()
+    """What was left out or respelled, and which columns could not be read."""
+
+
+@dataclass(frozen=True)
+class TableLimits:
+    rows: int = 20_000_000
+    columns: int = 2_000
+    unpacked_bytes: int = 2**31
