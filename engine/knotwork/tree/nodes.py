@@ -1,0 +1,202 @@
+"""A fitted tree, as arrays with one entry per node."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from knotwork.estimator import Estimator
+from knotwork.frame import Frame
+from knotwork.parallel import kernel, shares, thread_map
+from knotwork.records import Indices, Mask, StoredIndices, StoredVector, Vector, require
+from knotwork.results import Summary
+from knotwork.tree.summary import summarise
+from knotwork.variables import Variable
+
+_TIE = 1 + 1e-12  # costs this close are equal, and the smaller tree wins
+DEEPEST = 30
+_BLOCK = 16_384  # rows routed at a time
+
+
+class Tree(Estimator):
+    """The root is node 0, and children come after their parent."""
+
+    kind: Literal["tree"] = "tree"
+    cp: float
+    """What it was pruned with."""
+    left: StoredIndices
+    """The left child, or 0 for a leaf. The right child is the next node."""
+    column: StoredIndices
+    """The variable that a node splits."""
+    threshold: StoredVector
+    """A number below this goes left."""
+    level_count: StoredIndices
+    """How many of `levels` are a node's. 0 unless it splits a category."""
+    levels: StoredIndices
+    """The levels that go left, node after node, increasing within each."""
+    rows: StoredIndices
+    weight: StoredVector
+    mean: StoredVector
+    deviance: StoredVector
+
+    @model_validator(mode="after")
+    def _is_a_tree(self) -> Self:
+        count = len(self.left)
+        others = (
+            self.column,
+            self.threshold,
+            self.level_count,
+            self.rows,
+            self.weight,
+            self.mean,
+            self.deviance,
+        )
+        require(count and all(len(array) == count for array in others), "node arrays must be of one length")
+        parents = self.left.nonzero()[0]
+        require(
+            2 * len(parents) + 1 == count
+            and (self.left[parents] > parents).all()
+            and (np.sort(self.left[parents]) == np.arange(1, count, 2)).all(),
+            "each node but the root must follow its one parent",
+        )
+        require(_depth(self.left) <= DEEPEST, f"a tree may be at most {DEEPEST} splits deep")
+        listed = self.level_count
+        require(
+            listed.min() >= 0 and listed.max() <= len(self.levels) == listed.sum(),
+            "level_count must add up to the levels",
+        )
+        require(
+            self.weight.min() > 0 <= self.deviance.min(), "weights must be positive, deviances not negative"
+        )
+        return self
+
+    def check(self, variables: Sequence[Variable]) -> None:
+        require(0 <= self.column.min() <= self.column.max() < len(variables), "column must name a variable")
+        choices = np.array([len(variable.levels) for variable in variables])[self.column]
+        require(
+            ((self.level_count > 0) == (choices * self.left > 0)).all()
+            and ((self.levels >= 0) & (self.levels < choices.repeat(self.level_count))).all(),
+            "each split of a category, and no other node, must list some of its levels",
+        )
+
+    @property
+    def leaves(self) -> int:
+        return (len(self.left) + 1) // 2
+
+    @property
+    def rss(self) -> float:
+        return float(self.deviance[self.left == 0].sum())
+
+    @cached_property
+    def level_starts(self) -> Indices:
+        """Node i's levels are `levels[level_starts[i] : level_starts[i + 1]]`."""
+        return np.concatenate([[0], self.level_count.cumsum()])
+
+    def pruned(self, cp: float) -> "Tree":
+        """The tree that a fit with this `cp` gives, if it is at least the one that this tree was fitted with."""
+        kept = surviving(self.left, self.deviance, cp * self.deviance[0])
+        splits = (self.left > 0) & kept[self.left]
+        leaves = kept & ~splits
+        spare_rows = int(self.rows[0] - leaves.sum())
+        return Tree(
+            scale=self.deviance[leaves].sum() / spare_rows if spare_rows else None,
+            residual_df=spare_rows or None,
+            cp=max(cp, self.cp),
+            left=((kept.cumsum() - 1)[self.left] * splits)[kept],
+            column=(self.column * splits)[kept],
+            threshold=np.where(splits, self.threshold, 0)[kept],
+            level_count=(self.level_count * splits)[kept],
+            levels=self.levels[splits.repeat(self.level_count)],
+            rows=self.rows[kept],
+            weight=self.weight[kept],
+            mean=self.mean[kept],
+            deviance=self.deviance[kept],
+        )
+
+    def leaf_of(self, columns: Sequence[Vector], rows: int) -> Indices:
+        """The node where each row ends."""
+        leaves = np.empty(rows, np.int64)
+        tree = (self.left, self.column, self.threshold, self.level_starts, self.levels)
+
+        def route(share: slice) -> None:
+            for start in range(share.start, share.stop, _BLOCK):
+                block = slice(start, min(start + _BLOCK, share.stop))
+                _descend(*tree, np.array([values[block] for values in columns]), leaves[block])
+
+        thread_map(route, shares(rows, _BLOCK))
+        return leaves
+
+    def estimate(
+        self, columns: Sequence[Vector], rows: int, with_variance: bool
+    ) -> tuple[Vector, Vector | None]:
+        leaves = self.leaf_of(columns, rows)
+        return self.mean[leaves], 1 / self.weight[leaves] if with_variance else None
+
+    def leverages(self, frame: Frame) -> Vector:
+        return frame.weights_or_ones / self.weight[self.leaf_of(frame.columns, len(frame))]
+
+    def summary(self, variables: Sequence[Variable]) -> Summary:
+        return summarise(self, variables)
+
+
+def surviving(left: Indices, deviance: Vector, price: float, hopeful: Mask | None = None) -> Mask:
+    """The nodes of the smallest subtree that minimises squared error + price × leaves.
+
+    A `hopeful` leaf is credited with the best that growing it could do: no error, for one more leaf.
+    """
+    splits = np.zeros(len(left), np.bool_) if hopeful is None else hopeful.copy()
+    return _survivors(left.copy(), deviance.copy(), price, splits)
+
+
+@kernel
+def _survivors(left: Indices, cost: Vector, price: float, splits: Mask) -> Mask:
+    for node in range(len(left) - 1, -1, -1):
+        grown = 2 * price if splits[node] else np.inf
+        if left[node]:
+            grown = cost[left[node]] + cost[left[node] + 1]
+        cost[node] += price
+        splits[node] = grown * _TIE < cost[node]
+        cost[node] = grown if splits[node] else cost[node]
+    kept = np.zeros(len(left), np.bool_)
+    kept[0] = True
+    for node in range(len(left)):
+        if kept[node] and splits[node] and left[node]:
+            kept[left[node]] = kept[left[node] + 1] = True
+    return kept
+
+
+@kernel
+def _depth(left: Indices) -> int:
+    depths, deepest = np.zeros(len(left), np.int64), 0
+    for node in range(len(left)):
+        deepest = max(deepest, depths[node])
+        if left[node]:
+            depths[left[node]] = depths[left[node] + 1] = depths[node] + 1
+    return deepest
+
+
+@kernel
+def _descend(
+    left: Indices,
+    column: Indices,
+    threshold: Vector,
+    level_starts: Indices,
+    levels: Indices,
+    values: Vector,
+    leaves: Indices,
+) -> None:
+    for row in range(len(leaves)):
+        node = 0
+        while left[node]:
+            value = values[column[node], row]
+            goes_left = value < threshold[node]
+            low, high = level_starts[node], level_starts[node + 1]
+            if low < high:
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    low, high = (middle, high) if levels[middle] <= value else (low, middle)
+                goes_left = levels[low] == value
+            node = left[node] + 1 - goes_left
+        leaves[row] = node
