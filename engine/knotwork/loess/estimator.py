@@ -1,0 +1,88 @@
+"""A fitted LOESS: the points themselves, or a grid that stands in for them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from knotwork.estimator import Estimator
+from knotwork.frame import Frame
+from knotwork.loess.grid import Grid
+from knotwork.loess.points import FARTHEST, Axis, scaled
+from knotwork.loess.windows import FIT, INFLUENCE, VARIANCE, Masses, Windows
+from knotwork.records import Matrix, Record, StoredIndices, StoredMatrix, StoredVector, Vector, require
+from knotwork.results import SmoothTest, Summary
+from knotwork.run import Run
+from knotwork.variables import Variable
+
+_LEAST_ROBUSTNESS = 1e-30  # not zero, so that a window of nothing but outliers still has a fit
+
+
+class Exact(Record):
+    """The distinct points and their `Masses`, from which each prediction is a local fit of its own."""
+
+    kind: Literal["exact"] = "exact"
+    span: float = Field(gt=0, le=1e6)
+    degree: int = Field(ge=0, le=2)
+    points: StoredMatrix
+    counts: StoredIndices
+    weight: StoredVector
+    total: StoredVector
+    noise: StoredVector
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        lengths = {self.points.shape[1], *map(len, (self.counts, self.weight, self.total, self.noise))}
+        require(len(lengths) == 1 and self.points.size, "needs a count and three sums for each point")
+        require(np.abs(self.points).max() <= FARTHEST, "has a point out of range")
+        require(self.counts.min() > 0 and self.counts.sum(dtype=float) < 2**53, "has a count out of range")
+        return self
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.points)
+
+    def fit_at(self, places: Matrix) -> Matrix:
+        return self._windows.fit_at(places, Masses(self.weight, self.total, self.noise), Run())
+
+    @cached_property
+    def _windows(self) -> Windows:
+        return Windows.over(self.points, self.counts, self.span, self.degree)
+
+
+class Loess(Estimator):
+    kind: Literal["loess"] = "loess"
+    axes: tuple[Axis, ...] = Field(min_length=1, max_length=4)
+    surface: Annotated[Exact | Grid, Field(discriminator="kind")]
+    """Over the scaled columns, for y less `level`."""
+    level: float
+    edf: float
+    cutoff: float | None = Field(gt=0)
+    """The residual at which a robust fit gave a row no weight."""
+
+    def estimate(
+        self, columns: Sequence[Vector], rows: int, with_variance: bool
+    ) -> tuple[Vector, Vector | None]:
+        fits = self.surface.fit_at(scaled(columns, self.axes))
+        return fits[FIT] + self.level, fits[VARIANCE] if with_variance else None
+
+    def summary(self, variables: Sequence[Variable]) -> Summary:
+        term = f"loess({', '.join(variable.name for variable in variables)})"
+        return Summary(smooths=(SmoothTest(term=term, edf=self.edf),))
+
+    def check(self, variables: Sequence[Variable]) -> None:
+        require(len(variables) == len(self.axes) == self.surface.dimensions, "needs one axis per variable")
+
+    def leverages(self, frame: Frame) -> Vector:
+        fits = self.surface.fit_at(scaled(frame.columns, self.axes))
+        weights = frame.weights_or_ones
+        if self.cutoff is not None:
+            weights = weights * bisquare(frame.y - self.level - fits[FIT], self.cutoff)
+        leverages: Vector = np.minimum(weights * fits[INFLUENCE], 1)
+        return leverages
+
+
+def bisquare(residuals: Vector, cutoff: float) -> Vector:
+    return np.maximum((1 - (np.minimum(np.abs(residuals), cutoff) / cutoff) ** 2) ** 2, _LEAST_ROBUSTNESS)
