@@ -49,6 +49,20 @@ class Knotted(Record):
         return 1
 
     @property
+    def piece_degree(self) -> int:
+        return getattr(self, "degree", 3)
+
+    @property
+    def repeats(self) -> int:
+        """The coefficients that each knot adds."""
+        return 1
+
+    @property
+    def coefficient_count(self) -> int:
+        """With the intercept."""
+        return self.piece_degree + 1 + self.repeats * (self.knot_count or 0)
+
+    @property
     def listed_knots(self) -> tuple[float | str, ...] | None:
         knots: tuple[float | str, ...] | None = getattr(self, self.knots_field)
         return knots
@@ -80,6 +94,10 @@ class Step(Knotted):
     bins: Size | None = None
     """With no `cuts` either, it is chosen by cross-validation."""
 
+    @property
+    def piece_degree(self) -> int:
+        return 0
+
 
 class Piecewise(Knotted):
     function = "piecewise"
@@ -95,6 +113,10 @@ class Piecewise(Knotted):
     @property
     def shared_derivatives(self) -> int:
         return ("none", "value", "slope", "curvature").index(self.continuity)
+
+    @property
+    def repeats(self) -> int:
+        return self.degree + 1 - self.shared_derivatives
 
     @model_validator(mode="after")
     def _pieces_can_differ(self) -> Self:
@@ -126,6 +148,10 @@ class NaturalSpline(Knotted):
     knots: Positions | None = None
     df: Size | None = None
     """The number of columns: 1 + inner knots. With no `knots` either, it is chosen by cross-validation."""
+
+    @property
+    def coefficient_count(self) -> int:
+        return 2 + (self.knot_count or 0)
 
 
 class Smooth(Record):

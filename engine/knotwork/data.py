@@ -132,7 +132,7 @@ def _convert(name: str, values: Any) -> Column:
     if array.dtype.kind == "M":
         return _from_series(name, pl.Series(array.astype("datetime64[us]")))
     if hasattr(values, "isna"):  # pandas has missing values of its own
-        array = np.where(values.isna(), None, array)
+        array = values.to_numpy(dtype=object, na_value=None)
     return _from_objects(name, array.tolist())
 
 
@@ -144,9 +144,7 @@ def _from_series(name: str, series: pl.Series) -> Column:
     if isinstance(series.dtype, pl.Date | pl.Datetime):
         return _numeric(series.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY, "date")
     if series.dtype.is_numeric() or isinstance(series.dtype, pl.Boolean | pl.Null):
-        return _numeric(
-            series.cast(pl.Float64).to_numpy(), "boolean" if series.dtype == pl.Boolean else "number"
-        )
+        return _numeric(series.cast(pl.Float64).to_numpy(), "boolean" if series.dtype == pl.Boolean else "number")
     if not isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
         raise DataError(f"Column {name!r} holds {series.dtype}; use numbers, text, booleans or dates.")
     levels = series.unique().drop_nulls().cast(pl.String).sort()
@@ -165,9 +163,7 @@ def _from_objects(name: str, values: Sequence[Any]) -> Column:
         values = [_spell(name, value) for value in values]
     levels = sorted(set(values) - {None})
     codes = {level: float(code) for code, level in enumerate(levels)}
-    return _from_text(
-        np.array(list(map(codes.get, values)), np.float64), levels, mixed=bool(types & {int, float})
-    )
+    return _from_text(np.array(list(map(codes.get, values)), np.float64), levels, mixed=bool(types & {int, float}))
 
 
 def _spell(name: str, value: Any) -> str | None:

@@ -4,10 +4,13 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import numpy as np
+from pydantic import Field
 
+from knotwork.errors import SpecError
+from knotwork.families import Family, Gaussian
 from knotwork.frame import Frame
 from knotwork.records import Notice, Record, Vector
 from knotwork.results import Metrics, Summary
@@ -18,15 +21,25 @@ from knotwork.variables import Variable
 class Estimator(Record):
     """A fitted function of a model's variables. `columns` are as in a Frame: one per variable, none missing."""
 
-    scale: float | None
+    scale: Annotated[float, Field(ge=0)] | None
     """The variance of a row of weight one, or the family's dispersion. None if nothing is left to estimate it."""
-    residual_df: float | None
+    residual_df: Annotated[float, Field(ge=0)] | None
     """For t intervals. None where the scale is known."""
 
+    @property
+    def family(self) -> Family:
+        return Gaussian()
+
+    def contributions(self, columns: Sequence[Vector], rows: int) -> dict[str, Vector]:
+        """Each term's part of the fit."""
+        raise SpecError("This method is not a sum of terms, so terms cannot be returned. Its effects can be.")
+
+    def quantiles(self, columns: Sequence[Vector], rows: int) -> dict[str, Vector] | None:
+        """Conditional quantiles by their probability, if any were fitted."""
+        return None
+
     @abstractmethod
-    def estimate(
-        self, columns: Sequence[Vector], rows: int, with_variance: bool
-    ) -> tuple[Vector, Vector | None]:
+    def estimate(self, columns: Sequence[Vector], rows: int, with_variance: bool) -> tuple[Vector, Vector | None]:
         """The fit on the link scale and, if asked, its variance divided by `scale`."""
 
     @abstractmethod

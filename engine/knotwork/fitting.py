@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from knotwork.additive import fit_additive
 from knotwork.data import Data, Table
-from knotwork.errors import DataError, LimitError
+from knotwork.errors import DataError
 from knotwork.estimator import Fitted
 from knotwork.formula.expressions import describe
 from knotwork.formula.syntax import Node
@@ -34,8 +35,8 @@ def fit(
 
 def fit_as_given(spec: Spec, table: Table, run: Run) -> Model:
     """Fit a spec that leaves nothing to cross-validation."""
-    if isinstance(spec, GamSpec) and len(spec.formula) > run.limits.formula_length:
-        raise LimitError(f"The formula is longer than the limit of {run.limits.formula_length} characters.")
+    if isinstance(spec, GamSpec):
+        run.limits.check_formula(spec.formula)
     formula = formula_of(spec)
     frame = training_frame(spec, table)
     _refuse_constants(frame)
@@ -65,7 +66,7 @@ def _fit_method(spec: Spec, formula: Formula, frame: Frame, run: Run) -> Fitted[
             return fit_loess(spec, frame, run)
         case TreeSpec():
             return fit_tree(spec, frame, run)
-    raise NotImplementedError
+    return fit_additive(spec, formula, frame, run)
 
 
 def _refuse_constants(frame: Frame) -> None:
@@ -73,30 +74,20 @@ def _refuse_constants(frame: Frame) -> None:
     if len(frame) < 2:
         raise DataError("Only one row can be used, and a fit needs at least two.")
     if predictors and all(variable.low == variable.high for variable in predictors):
-        raise DataError(
-            f"{describe(predictors[0].node)} has the same value in every row, so it cannot predict."
-        )
+        raise DataError(f"{describe(predictors[0].node)} has the same value in every row, so it cannot predict.")
 
 
 def _inputs(formula: Formula, frame: Frame) -> tuple[Input, ...]:
-    plain = {
-        use.node.word: v
-        for use, v in zip(formula.uses, frame.variables, strict=True)
-        if use.node.kind == "name"
-    }
-    wrapped = {
-        use.node.args[0].word: v
-        for use, v in zip(formula.uses, frame.variables, strict=True)
-        if use.node.word == "factor" and use.node.args
-    }
+    known = {variable.expression: variable for variable in frame.variables}
     inputs = []
     for name in formula.predictors:
-        kind = frame.table[name].kind
-        role = "random" if kind == "category" else "any"
-        variable = (
-            plain.get(name) or wrapped.get(name) or learn(Use(Node("name", name), role), frame.table)[0]
-        )
-        extent = None if variable.levels else (variable.show(variable.low), variable.show(variable.high))
-        kind = kind if variable.levels else variable.kind
-        inputs.append(Input(name=name, type=kind, range=extent, levels=variable.levels or None))
+        node, kind = Node("name", name), frame.table[name].kind
+        variable = known.get(node.text) or known.get(f"factor({node.text})")
+        if variable is None:  # it appears only inside expressions
+            variable, _ = learn(Use(node, "random" if kind == "category" else "number"), frame.table)
+        if variable.levels:
+            inputs.append(Input(name=name, type=kind, levels=variable.levels))
+        else:
+            extent = variable.show(variable.low), variable.show(variable.high)
+            inputs.append(Input(name=name, type=variable.kind, range=extent))
     return tuple(inputs)

@@ -92,9 +92,7 @@ def learn(use: Use, table: Table) -> tuple[Variable, Vector]:
     return variable, column.values
 
 
-def _usable_rows(
-    uses: list[Use], weights: str | None, table: Table
-) -> tuple[Indices | None, tuple[Notice, ...]]:
+def _usable_rows(uses: list[Use], weights: str | None, table: Table) -> tuple[Indices | None, tuple[Notice, ...]]:
     names = dict.fromkeys(name for use in uses for name in use.node.columns)
     with np.errstate(all="ignore"):  # a sum is the quickest way to rule out NaN
         gaps = {name: np.isnan(table[name].values) for name in names if math.isnan(table[name].values.sum())}
@@ -108,18 +106,14 @@ def _usable_rows(
     if weights is not None:
         values = as_numbers(table[weights], uses[-1].node, table).values
         if (negative := np.flatnonzero(values < 0)).size:
-            raise DataError(
-                f"{describe(uses[-1].node)} is a negative weight in row {table.row_number(negative[0])}."
-            )
+            raise DataError(f"{describe(uses[-1].node)} is a negative weight in row {table.row_number(negative[0])}.")
         if not values.all():
             dropped.append(values == 0)
     if not dropped:
         return None, warnings
     kept = np.flatnonzero(~np.logical_or.reduce(dropped))
     if kept.size == 0:
-        reasons = [f"misses {name!r}" for name in gaps] + [f"has {weights!r} of zero"] * (
-            len(dropped) > len(gaps)
-        )
+        reasons = [f"misses {name!r}" for name in gaps] + [f"has {weights!r} of zero"] * (len(dropped) > len(gaps))
         raise DataError(f"No row can be used: each {' or '.join(reasons)}.")
     return kept, warnings
 

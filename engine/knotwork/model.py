@@ -1,16 +1,18 @@
 """A fitted model, whatever the method."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
-from scipy.special import ndtri, stdtrit
 
+from knotwork.additive import Additive
 from knotwork.data import Data, Table
 from knotwork.errors import SpecError, explain
+from knotwork.intervals import NO_STANDARD_ERRORS, bounds
 from knotwork.loess import Loess
-from knotwork.prediction import Prediction, PredictOptions, read_rows
-from knotwork.records import Notice, Record
+from knotwork.prediction import Prediction, PredictOptions, read_options, read_rows, read_weights
+from knotwork.records import Notice, Record, Vector
 from knotwork.results import Input, Metrics, Summary
 from knotwork.smoothing_spline import SmoothingSpline
 from knotwork.spec import Spec
@@ -27,7 +29,7 @@ class Model(Record):
     inputs: tuple[Input, ...]
     response: Variable
     variables: tuple[Variable, ...]
-    estimator: Annotated[SmoothingSpline | Loess | Tree, Field(discriminator="kind")]
+    estimator: Annotated[Additive | SmoothingSpline | Loess | Tree, Field(discriminator="kind")]
     metrics: Metrics
     warnings: tuple[Notice, ...] = ()
 
@@ -47,21 +49,34 @@ class Model(Record):
     def summary(self) -> Summary:
         return self.estimator.summary(self.variables)
 
+    @cached_property
+    def doubts(self) -> tuple[Notice, ...]:
+        """The warnings that belong with everything said about the model."""
+        return tuple(warning for warning in self.warnings if warning.code in ("not_converged", "separation"))
+
     def predict(self, data: Data, options: PredictOptions | None = None, /, **fields: Any) -> Prediction:
         """`fields` are those of PredictOptions, as in `predict(rows, interval="confidence")`."""
-        options = options or PredictOptions(**fields)
-        rows = read_rows(self.variables, Table.of(data), options.extrapolation)
-        fit, variance = self.estimator.estimate(rows.columns, rows.count, options.interval is not None)
-        if variance is None:
-            return Prediction(rows.spread(fit), rows.extrapolated)
-        scale, df = self.estimator.scale, self.estimator.residual_df
-        scale = np.nan if scale is None else scale
-        tail = (1 + options.level) / 2
-        reach = (ndtri(tail) if df is None else stdtrit(df, tail)) * np.sqrt(
-            scale * (variance + (options.interval == "prediction"))
-        )
+        options, table, estimator = options or read_options(fields), Table.of(data), self.estimator
+        rows = read_rows(self.variables, table, options.extrapolation)
+        warnings = self.doubts
+        interval: tuple[Vector, ...] = ()
+        with np.errstate(all="ignore"):  # far outside the data a curve may overflow, and is then reported as null
+            eta, variance = estimator.estimate(rows.columns, rows.count, options.interval is not None)
+            if options.interval:
+                weights = read_weights(self.spec.weights, table, rows) if options.interval == "prediction" else None
+                interval = bounds(estimator, eta, variance, weights, options)
+                warnings += (NO_STANDARD_ERRORS,) * (variance is None or estimator.scale is None)
+            fit = eta if options.scale == "link" else estimator.family.mean(eta)
+            terms = estimator.contributions(rows.columns, rows.count) if options.terms else None
+            quantiles = estimator.quantiles(rows.columns, rows.count)
+        se, lower, upper = map(rows.spread, interval) if interval else (None, None, None)
         return Prediction(
             rows.spread(fit),
             rows.extrapolated,
-            *map(rows.spread, (np.sqrt(scale * variance), fit - reach, fit + reach)),
+            se,
+            lower,
+            upper,
+            rows.spread_each(quantiles),
+            rows.spread_each(terms),
+            warnings,
         )

@@ -82,9 +82,7 @@ class _BlasLimit:
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
-            self._libraries = (
-                self._libraries or ThreadpoolController().select(user_api="blas").lib_controllers
-            )
+            self._libraries = self._libraries or ThreadpoolController().select(user_api="blas").lib_controllers
             self._callers += 1
             if self._callers == 1:
                 self._before = [library.get_num_threads() for library in self._libraries]

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationError, model_validator
 
 from knotwork.data import Table
-from knotwork.errors import DataError
-from knotwork.formula.expressions import describe
+from knotwork.errors import DataError, SpecError, explain
+from knotwork.formula.expressions import as_numbers, describe
+from knotwork.formula.syntax import Node
 from knotwork.parallel import kernel
-from knotwork.records import Mask, Notice, Record, Vector, read_only
+from knotwork.records import Mask, Notice, Record, Vector, read_only, require
 from knotwork.variables import LARGEST, Variable, refuse_infinite
 
 Extrapolation = Literal["extend", "clamp", "refuse"]
@@ -26,6 +27,21 @@ class PredictOptions(Record):
     scale: Literal["response", "link"] = "response"
     terms: bool = False
     """Also return each term's contribution, on the link scale."""
+
+    @model_validator(mode="after")
+    def _observations_are_on_the_response_scale(self) -> Self:
+        require(
+            self.scale == "response" or self.interval != "prediction",
+            "prediction intervals need scale 'response'",
+        )
+        return self
+
+
+def read_options(fields: dict[str, Any]) -> PredictOptions:
+    try:
+        return PredictOptions(**fields)
+    except ValidationError as error:
+        raise SpecError(explain(error)) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,18 +76,17 @@ class NewRows:
         spread[self.complete] = values
         return spread
 
+    def spread_each(self, named: dict[str, Vector] | None) -> dict[str, Vector] | None:
+        return named and {name: self.spread(values) for name, values in named.items()}
 
-def read_rows(
-    variables: Sequence[Variable], table: Table, extrapolation: Extrapolation = "extend"
-) -> NewRows:
+
+def read_rows(variables: Sequence[Variable], table: Table, extrapolation: Extrapolation = "extend") -> NewRows:
     extrapolated = np.zeros(len(table), np.bool_)
     complete = None
     columns = []
     for variable in variables:
         values = variable.read(table) if len(table) else read_only(np.empty(0))
-        low, high = (
-            (variable.low, variable.high) if variable.is_bounded or variable.levels else (-LARGEST, LARGEST)
-        )
+        low, high = (variable.low, variable.high) if variable.is_bounded or variable.levels else (-LARGEST, LARGEST)
         outside, missing = _flag(values, low, high, extrapolated)
         if outside:
             values = _handle_outside(variable, values, table, extrapolation)
@@ -82,6 +97,16 @@ def read_rows(
         return NewRows(columns, len(table), None, extrapolated)
     columns = [read_only(values[complete]) for values in columns]
     return NewRows(columns, int(complete.sum()), complete, extrapolated & complete)
+
+
+def read_weights(name: str | None, table: Table, rows: NewRows) -> Vector:
+    """A new observation has the weight that its row gives, or else 1."""
+    if name is None or name not in table.names:
+        return np.ones(rows.count)
+    weights = as_numbers(table[name], Node("name", name), table).values
+    if (negative := np.flatnonzero(weights < 0)).size:
+        raise DataError(f"Column {name!r} is a negative weight in row {table.row_number(negative[0])}.")
+    return weights if rows.complete is None else weights[rows.complete]
 
 
 def _handle_outside(variable: Variable, values: Vector, table: Table, extrapolation: Extrapolation) -> Vector:

@@ -52,21 +52,13 @@ def _array(value: Any, dtype: type[np.generic], dimensions: int) -> NDArray[Any]
     if array.size == 0 and array.ndim < dimensions:  # JSON cannot tell an empty matrix from an empty list
         array = array.reshape((0,) * dimensions)
     kinds = "iuf" if dtype is np.float64 or array.size == 0 else "iu"
-    require(
-        array.dtype.kind in kinds and array.ndim == dimensions, f"must be a {dimensions}-d array of numbers"
-    )
+    require(array.dtype.kind in kinds and array.ndim == dimensions, f"must be a {dimensions}-d array of numbers")
     require(np.isfinite(array).all(), "must hold finite numbers only")
     return read_only(np.ascontiguousarray(array, dtype))
 
 
 _AS_LISTS = PlainSerializer(lambda array: array.tolist(), when_used="json")
 _SCHEMA = WithJsonSchema({"type": "array", "items": {}})
-StoredVector = Annotated[
-    Vector, PlainValidator(partial(_array, dtype=np.float64, dimensions=1)), _AS_LISTS, _SCHEMA
-]
-StoredMatrix = Annotated[
-    Matrix, PlainValidator(partial(_array, dtype=np.float64, dimensions=2)), _AS_LISTS, _SCHEMA
-]
-StoredIndices = Annotated[
-    Indices, PlainValidator(partial(_array, dtype=np.int64, dimensions=1)), _AS_LISTS, _SCHEMA
-]
+StoredVector = Annotated[Vector, PlainValidator(partial(_array, dtype=np.float64, dimensions=1)), _AS_LISTS, _SCHEMA]
+StoredMatrix = Annotated[Matrix, PlainValidator(partial(_array, dtype=np.float64, dimensions=2)), _AS_LISTS, _SCHEMA]
+StoredIndices = Annotated[Indices, PlainValidator(partial(_array, dtype=np.int64, dimensions=1)), _AS_LISTS, _SCHEMA]

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from knotwork.errors import LimitError
+
 Progress = Callable[[float], None]
-"""Called often, from any thread, with the share done. To cancel the work, raise from it."""
+"""Called often, from any thread, with a share that is done at least. To cancel, raise from it."""
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,10 @@ class Limits:
     formula_length: int = 10_000
     fits: int = 20_000
     """Grid points × folds in one cross-validation or comparison."""
+
+    def check_formula(self, text: str) -> None:
+        if len(text) > self.formula_length:
+            raise LimitError(f"The formula is longer than the limit of {self.formula_length} characters.")
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,10 @@ class Run:
     def report(self, done: float) -> None:
         if self.progress:
             self.progress(done)
+
+    def check_in(self) -> None:
+        """Give the caller a chance to cancel, without news."""
+        self.report(0)
 
     def part(self, index: float, count: float) -> "Run":
         """The run for step `index` of `count` equal steps."""

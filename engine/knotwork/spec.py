@@ -19,9 +19,7 @@ def _names(value: Any) -> Any:
 
 
 Names = Annotated[str | tuple[str, ...], BeforeValidator(_names)]
-FamilyName = Literal[
-    "gaussian", "binomial", "poisson", "quasi_poisson", "gamma", "negative_binomial", "tweedie"
-]
+FamilyName = Literal["gaussian", "binomial", "poisson", "quasi_poisson", "gamma", "negative_binomial", "tweedie"]
 
 
 class BaseSpec(Record):
@@ -114,9 +112,9 @@ class GamSpec(AdditiveSpec):
     """For example `wage ~ ns(year, 4) + s(age) + education`."""
     criterion: Literal["reml", "gcv"] = "reml"
     """How smoothness is chosen."""
-    quantiles: (
-        Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(min_length=1, max_length=25)] | None
-    ) = None
+    quantiles: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(min_length=1, max_length=25)] | None = (
+        None
+    )
     """Also fit these conditional quantiles, in increasing order."""
 
     @model_validator(mode="after")

@@ -69,9 +69,7 @@ class Variable(Record):
         if self.levels:
             level = shown if isinstance(shown, str) else label(float(shown), self.kind)
             if level not in self._codes:
-                raise DataError(
-                    f"{describe(self.node)} has no level {level!r}. {did_you_mean(level, self.levels)}"
-                )
+                raise DataError(f"{describe(self.node)} has no level {level!r}. {did_you_mean(level, self.levels)}")
             return self._codes[level]
         value = parse_days(shown) if isinstance(shown, str) else float(shown)
         if value is None or isinstance(shown, str) != (self.kind == "date"):
@@ -109,6 +107,4 @@ class Variable(Record):
 def refuse_infinite(node: Node, values: Vector, table: Table) -> None:
     if (rows := np.flatnonzero(np.abs(values) > LARGEST)).size:
         fault = "is infinite or undefined" if math.isinf(values[rows[0]]) else f"is beyond ±{LARGEST:g}"
-        raise DataError(
-            f"{describe(node)} {fault} in row {table.row_number(rows[0])}. Correct or remove that row."
-        )
+        raise DataError(f"{describe(node)} {fault} in row {table.row_number(rows[0])}. Correct or remove that row.")

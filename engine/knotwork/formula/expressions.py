@@ -114,9 +114,7 @@ def as_numbers(column: Column, node: Node, table: Table) -> Column:
     numbers = [parse_number(level) for level in column.levels]
     dates = [parse_days(level) for level in column.levels]
     mostly_dates = dates.count(None) < numbers.count(None)
-    values = column.recode(
-        [np.inf if value is None else value for value in (dates if mostly_dates else numbers)]
-    )
+    values = column.recode([np.inf if value is None else value for value in (dates if mostly_dates else numbers)])
     if (strays := np.flatnonzero(np.isinf(values))).size:
         word = column.levels[int(column.values[strays[0]])]
         raise DataError(

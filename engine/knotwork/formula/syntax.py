@@ -1,7 +1,8 @@
 """From text to a tree of nodes, and back to text in R's spelling."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
@@ -104,9 +105,7 @@ class Misplaced(Exception):
         start = max(0, self.position - 60)
         excerpt = re.sub(r"\s", " ", text[start : self.position + 40])
         arrow = " " * (self.position - start) + "^"
-        return SpecError(
-            f"{self.reason} At character {self.position + 1} of the formula:\n{excerpt}\n{arrow}"
-        )
+        return SpecError(f"{self.reason} At character {self.position + 1} of the formula:\n{excerpt}\n{arrow}")
 
 
 def _quote(word: str, mark: str) -> str:
@@ -175,3 +174,16 @@ def parse(text: str) -> Node:
         raise Misplaced(reason, position) from None
     assert isinstance(node, Node)
     return node
+
+
+def with_options(text: str, option: str, values: Mapping[Node, Sequence[int]]) -> str:
+    """The text with an option added to each of these calls."""
+
+    def rewritten(node: Node) -> Node:
+        if node not in values:
+            return replace(node, args=tuple(map(rewritten, node.args)))
+        numbers = tuple(Node("number", str(value)) for value in values[node])
+        value = numbers[0] if len(set(numbers)) == 1 else Node("call", "c", numbers)
+        return replace(node, args=(*node.args, Node("=", option, (value,))))
+
+    return rewritten(parse(text)).text

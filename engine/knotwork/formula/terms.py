@@ -96,9 +96,7 @@ def formula_of(spec: Spec) -> Formula:
         return Formula(Node("name", spec.y), tuple((Component(use.node, (use,)),) for use in uses))
     if size := getattr(spec, spec.size_field):
         names.append(Node("=", spec.size_field, (Node("number", str(size)),)))
-    return Formula(
-        Node("name", spec.y), ((Component(Node("call", spec.function, tuple(names)), uses, spec),),)
-    )
+    return Formula(Node("name", spec.y), ((Component(Node("call", spec.function, tuple(names)), uses, spec),),))
 
 
 def used_columns(spec: Spec) -> tuple[str, ...]:
@@ -158,9 +156,7 @@ def _expand(node: Node) -> list[Product]:
     if node.kind == "|":
         raise Misplaced("For random intercepts write re(g).", node.position)
     if node.kind not in ("name", "call"):
-        raise Misplaced(
-            "This is not a term. For arithmetic, write it inside I(), as in I(x^2).", node.position
-        )
+        raise Misplaced("This is not a term. For arithmetic, write it inside I(), as in I(x^2).", node.position)
     return [(_component(node),)]
 
 
@@ -213,10 +209,7 @@ def _basis_call(call: Node) -> Component:
             *["by"] * (unnamed == "k" or call.word == "s"),
         ]
         if name not in allowed:
-            reason = (
-                _OUR_SPELLING.get(name)
-                or f"{call.word}() has no {name}=. {did_you_mean(name, sorted(allowed))}"
-            )
+            reason = _OUR_SPELLING.get(name) or f"{call.word}() has no {name}=. {did_you_mean(name, sorted(allowed))}"
             raise Misplaced(reason, arg.position)
         if name in options:
             raise Misplaced(f"{name} is given twice.", arg.position)

@@ -1,0 +1,60 @@
+"""The scale and a family's own parameter, moved one Newton step after each pass."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from knotwork.additive.newton import newton_step
+from knotwork.families import Family
+from knotwork.families.tally import Tally
+from knotwork.records import Matrix, Vector
+
+_SPACING = 0.01  # of the finite differences: their error is then far below the estimates' own
+_LONGEST_STEP = 1.5
+_LARGEST_THETA = 1e7  # by here a negative binomial is a Poisson
+
+
+@dataclass(frozen=True)
+class Dispersion:
+    family: Family
+    rows: float | None
+    """The scale is the penalised deviance over this, which hardly moves as the fit or the shape does."""
+    gain: float = 0.0
+    """What the last step promised, in deviance."""
+
+    @property
+    def neighbours(self) -> list[Family]:
+        """The families whose sums the next step needs."""
+        return [self.family.reshaped(_SPACING * k) for k in (-1, 0, 1)] if self.family.shape_field else []
+
+    def improved(self, sums: Matrix, tally: Tally, unpenalised: int) -> "Dispersion":
+        """`sums` holds the penalised deviance and the Laplace term of each neighbour, or else of the family."""
+        if not tally.values.size:
+            return self
+        rows_moves = (-1, 0, 1) if self.rows else (0,)
+
+        def criterion(family: Family, own: Vector, move: int) -> float:
+            deviance, laplace = map(float, own)
+            scale = deviance / (self.rows * math.exp(_SPACING * move)) if self.rows else 1.0
+            return deviance / (2 * scale) + laplace - family.saturated(tally, scale) - unpenalised * math.log(scale) / 2
+
+        families = self.neighbours or [self.family]
+        grid = np.array(
+            [[criterion(f, own, move) for move in rows_moves] for f, own in zip(families, sums, strict=True)]
+        )
+        gradient, hessian = _differences(grid)
+        step = newton_step(gradient, hessian, _LONGEST_STEP)
+        family = self.family.reshaped(step[0])
+        if not 1 / _LARGEST_THETA < family.shape < _LARGEST_THETA and family.shape_field:
+            return Dispersion(self.family, self.rows)
+        return Dispersion(family, self.rows and self.rows * math.exp(step[1]), float(-gradient @ step))
+
+
+def _differences(grid: Matrix) -> tuple[Matrix, Matrix]:
+    """The gradient and Hessian at the centre. Along an axis of one point there is nothing to move."""
+    grid = np.broadcast_to(grid, (3, 3))
+    lines = np.array([grid[:, 1], grid[1]])
+    hessian = np.diag(lines @ [1, -2, 1])
+    hessian[0, 1] = hessian[1, 0] = (grid[2, 2] - grid[2, 0] - grid[0, 2] + grid[0, 0]) / 4
+    return lines @ [-1, 0, 1] / (2 * _SPACING), hessian / _SPACING**2

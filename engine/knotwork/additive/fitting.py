@@ -1,0 +1,179 @@
+"""Fitting a sum of terms: learn them, iterate, grow any basis that is too small, and report."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from knotwork.additive import passes
+from knotwork.additive.algebra import Solution, cholesky
+from knotwork.additive.design import PADDING, whole_gram
+from knotwork.additive.estimator import Additive
+from knotwork.additive.irls import Estimate, Problem
+from knotwork.additive.margins import Spline
+from knotwork.additive.metrics import measure
+from knotwork.additive.parametric import learn_parametric
+from knotwork.additive.problem import Training, pose, residuals, solve
+from knotwork.additive.quantiles import fit_quantiles
+from knotwork.additive.restrictions import Shrinkage
+from knotwork.additive.rows import Rows, RowsInMemory
+from knotwork.additive.sizing import larger_sizes
+from knotwork.additive.summary import CoefficientTable, SmoothBlock
+from knotwork.bases import Knotted, Smooth, Tensor
+from knotwork.errors import DataError
+from knotwork.estimator import Fitted
+from knotwork.families import FAMILIES
+from knotwork.formula.expressions import describe
+from knotwork.formula.syntax import with_options
+from knotwork.formula.terms import Component, Formula
+from knotwork.frame import Frame
+from knotwork.records import Matrix, Notice
+from knotwork.run import Run
+from knotwork.spec import AdditiveSpec, GamSpec, Spec
+
+_QUANTILE_K = 20  # a spread can have detail where the mean has none, so quantile models start larger
+
+
+def fit_additive(
+    spec: AdditiveSpec, formula: Formula, frame: Frame, run: Run, rows: Rows | None = None
+) -> Fitted[Additive]:
+    """Given `rows`, the frame is a sample of them that holds every level and each variable's extremes."""
+    check_response(spec, frame)
+    rows = rows or RowsInMemory(frame, run.check_in)
+    probabilities = (spec.quantiles or ()) if isinstance(spec, GamSpec) else ()
+    parametric = learn_parametric(formula, frame, len(rows), run.limits.coefficients)
+    training = Training(spec, formula, frame, rows, parametric, run.part(0, 1 + len(probabilities)))
+    sizes: dict[Component, int] = dict.fromkeys(training.smooths, _QUANTILE_K) if probabilities else {}
+    while True:
+        problem, survey = pose(training, sizes)
+        estimate = solve(problem, frame)
+        if sizes == (sizes := larger_sizes(training, problem, estimate, sizes)):
+            break
+    errors = residuals(problem, estimate)
+    estimate = _with_expected_weights(problem, estimate)
+    edf = problem.restriction.edf(estimate.working, estimate.solution)
+    metrics = measure(problem, estimate, survey, errors, edf.sum() - estimate.aliased.sum(), training)
+    quantiles = []
+    if probabilities:
+        typical_error, mean_weight = math.sqrt(errors.squares / survey.weight), survey.weight / len(rows)
+        quantiles = fit_quantiles(replace(problem, run=run), estimate, probabilities, frame, typical_error, mean_weight)
+    kept = ~estimate.aliased
+    covariance = estimate.solution.covariance * kept if problem.restriction.has_covariance else None
+    estimator = Additive(
+        scale=metrics.scale,
+        residual_df=len(rows) - metrics.edf if problem.family.estimates_scale and metrics.scale is not None else None,
+        family_name=spec.family,
+        family_shape=estimate.dispersion.family.shape,
+        terms=tuple(problem.layout.terms),
+        offsets=tuple(formula.uses.index(use) for use in formula.offsets),
+        coefficients=estimate.coefficients,
+        covariance=covariance,
+        penalty=estimate.solution.penalty,
+        column_means=problem.layout.constrain(survey.column_sums[:-PADDING]) / len(rows),
+        table=(table := _coefficient_table(training, problem, estimate, covariance)),
+        smooths=tuple(
+            SmoothBlock(label=c.label, start=c.place.start, stop=c.place.stop, k=c.k, edf=edf[c.place] @ kept[c.place])
+            for c in problem.curves
+        ),
+        probabilities=probabilities,
+        quantile_coefficients=tuple(each.coefficients for each in quantiles),
+    )
+    warnings = _warnings(problem, [estimate, *quantiles], errors, table)
+    return Fitted(estimator, metrics, _filled_in(training, problem), parametric.warnings + warnings)
+
+
+def check_response(spec: AdditiveSpec, frame: Frame) -> None:
+    family, response = FAMILIES[spec.family](), frame.response
+    if len(response.levels) > 2:
+        shown = ", ".join(map(repr, response.levels[:5]))
+        raise DataError(f"{describe(response.node)} must hold two labels for family 'binomial', but has {shown}.")
+    if family.unsupported(np.array([response.low, response.high])).any():
+        row = int(np.argmax(family.unsupported(frame.y)))
+        raise DataError(
+            f"{describe(response.node)} must be {family.support} for family {spec.family!r}, "
+            f"but row {frame.table.row_number(row)} has {frame.y[row]:g}."
+        )
+
+
+def _with_expected_weights(problem: Problem, estimate: Estimate) -> Estimate:
+    """Newton's method uses the observed information, and R's covariances the expected."""
+    family, design = estimate.dispersion.family, problem.layout.design
+    if family.has_canonical_link:
+        return estimate
+    [half_gram] = problem.rows.total(
+        design, partial(passes.information, design, family, problem.banded(estimate.coefficients))
+    )
+    working = replace(estimate.working, gram=problem.layout.constrain_both(whole_gram(half_gram))).without(
+        estimate.aliased
+    )
+    penalty = estimate.solution.penalty
+    return replace(
+        estimate,
+        working=working,
+        solution=Solution(estimate.coefficients, penalty, cholesky(working.gram, penalty)),
+    )
+
+
+def _coefficient_table(
+    training: Training, problem: Problem, estimate: Estimate, covariance: Matrix | None
+) -> CoefficientTable:
+    to_reported = training.parametric.to_reported
+    own = slice(len(to_reported))
+    coefficients, aliased = estimate.coefficients[own], estimate.aliased[own]
+    with np.errstate(all="ignore"):
+        estimates = to_reported @ coefficients
+        deviations = np.zeros(len(estimates))
+        if covariance is not None:
+            deviations = np.sqrt(((to_reported @ covariance[own, own]) * to_reported).sum(axis=1))
+        if isinstance(problem.restriction, Shrinkage):  # the lasso's zeros, without the rounding on the way back
+            estimates[np.abs(estimates) < 1e-10 * np.abs(to_reported) @ np.abs(coefficients)] = 0
+    # Raw powers of a column in extreme units can overflow, though the fit itself is sound.
+    undefined = ~to_reported[:, ~aliased].any(axis=1) | ~np.isfinite(estimates)
+    return CoefficientTable(
+        names=tuple(training.parametric.names),
+        estimates=np.where(undefined, 0, estimates),
+        deviations=np.where(np.isfinite(deviations), deviations, 0),
+        aliased=np.flatnonzero(undefined),
+    )
+
+
+def _warnings(
+    problem: Problem, estimates: list[Estimate], errors: passes.Residuals, table: CoefficientTable
+) -> tuple[Notice, ...]:
+    messages = {}
+    if (aliased := estimates[0].aliased).any():
+        pairs = zip(problem.layout.terms, problem.layout.places, strict=True)
+        names = [table.names[index] for index in table.aliased] or [
+            t.label for t, place in pairs if aliased[place].any()
+        ]
+        messages["aliased"] = (
+            f"{aliased.sum()} column(s) repeat what earlier ones say, or have no rows, and were left out: "
+            f"see {', '.join(names[:10])}."
+        )
+    if errors.still_moving:
+        messages["separation"] = (
+            f"The model predicts {errors.still_moving:.0f} row(s) perfectly, so some coefficients run off to infinity "
+            "and their standard errors mean nothing. Use fewer terms, merge rare levels, or add a penalty."
+        )
+    if not all(estimate.converged for estimate in estimates):
+        messages["not_converged"] = "The fit did not converge, so its results may be off. Try fewer or smaller terms."
+    return tuple(Notice(code=code, message=message) for code, message in messages.items())
+
+
+def _filled_in(training: Training, problem: Problem) -> Spec:
+    """The spec with the knots, or the sizes of smooths, that were chosen."""
+    spec, terms = training.spec, problem.layout.terms
+    if isinstance(spec, Knotted):
+        [spline], [variable] = terms[1].margins, training.frame.variables
+        assert isinstance(spline, Spline)
+        knots = tuple(map(variable.show, spline.breaks[1:-1].tolist()))
+        return spec.model_copy(update={spec.knots_field: knots, spec.size_field: len(knots) + spec.size_without_knots})
+    sizes = {
+        part.call: [len(margin.breaks) for margin in term.margins if isinstance(margin, Spline)]
+        for part, term in zip(training.smooths, terms[len(training.parametric.terms) :], strict=True)
+        if isinstance(part.basis, Smooth | Tensor) and part.basis.k is None and not getattr(part.basis, "df", None)
+    }
+    if isinstance(spec, GamSpec) and sizes:
+        return spec.model_copy(update={"formula": with_options(spec.formula, "k", sizes)})
+    return spec  # type: ignore[return-value]

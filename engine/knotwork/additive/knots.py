@@ -1,0 +1,91 @@
+"""Where knots go."""
+
+import numpy as np
+
+from knotwork.additive.adaptive import adaptive_knots
+from knotwork.bases import Knotted, Step
+from knotwork.errors import DataError, SpecError
+from knotwork.formula.expressions import describe
+from knotwork.parallel import kernel
+from knotwork.records import Notice, Vector
+from knotwork.variables import Variable
+
+
+def sorted_distinct(x: Vector) -> Vector:
+    """Like np.unique, with one copy of x instead of three."""
+    ordered = np.sort(x)
+    return ordered[: _squeeze(ordered)]
+
+
+def even_quantiles(ordered: Vector, count: int) -> Vector:
+    """R's type 7 quantiles at `count` even probabilities from 0 to 1."""
+    below, fraction = np.divmod(np.arange(count) * (len(ordered) - 1), count - 1)
+    low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
+    quantiles: Vector = low + (high - low) * (fraction / (count - 1))
+    return quantiles
+
+
+def require_distinct(x: Vector, variable: Variable, needed: int, term: str, size: str) -> None:
+    if len(sorted_distinct(x[: 8 * needed])) < needed and (found := len(sorted_distinct(x))) < needed:
+        raise DataError(
+            f"{describe(variable.node)} has {found} distinct value{'s' * (found > 1)}, but {term} needs {needed}. "
+            f"Lower {size}, or use factor({variable.expression})."
+        )
+
+
+def place_knots(
+    basis: Knotted, variable: Variable, x: Vector, y: Vector, weights: Vector | None
+) -> tuple[Vector, list[Notice]]:
+    """The inner knots."""
+    count, adjusted = basis.knot_count or 0, ""
+    if basis.listed_knots is not None:
+        knots = _listed(basis, variable)
+    elif basis.placement == "uniform":
+        knots = np.linspace(variable.low, variable.high, count + 2)[1:-1]
+    elif basis.placement == "adaptive":
+        knots = adaptive_knots(x, y, weights, count, basis.piece_degree)
+    else:
+        ordered = np.sort(x)
+        knots = even_quantiles(ordered, count + 2)[1:-1]
+        if not _are_inside(knots, variable, basis):
+            knots = even_quantiles(ordered[: _squeeze(ordered)], count + 2)[1:-1]
+            adjusted = f"Ties in {variable.name} made quantiles coincide, so its distinct values were used instead."
+    if isinstance(basis, Step):
+        filled = np.bincount(np.searchsorted(knots, x, side="right"), minlength=count + 1)[1:] > 0
+        if not filled.all():
+            knots = knots[filled]
+            adjusted = f"{count - len(knots)} bin(s) of {variable.name} held no rows, and joined the bin before."
+    if not _are_inside(knots, variable, basis):
+        raise DataError(f"{describe(variable.node)} varies too little to hold {count} knots.")
+    return knots, [Notice(code="knots_adjusted", message=adjusted)] if adjusted else []
+
+
+def _listed(basis: Knotted, variable: Variable) -> Vector:
+    knots = np.sort([variable.value_of(knot) for knot in basis.listed_knots or ()])
+    if (repeated := knots[1:][knots[1:] == knots[:-1]]).size:
+        raise SpecError(f"{basis.knots_field} lists {variable.show(repeated[0])} twice.")
+    for knot in knots:
+        if not _are_inside(np.array([knot]), variable, basis):
+            raise DataError(
+                f"{basis.knots_field} must lie inside the range of {variable.name}, "
+                f"{variable.show(variable.low)} to {variable.show(variable.high)}, and {variable.show(knot)} does not."
+            )
+    return knots
+
+
+def _are_inside(knots: Vector, variable: Variable, basis: Knotted) -> bool:
+    """Whether the knots increase strictly within the range. The last step may hold the maximum alone."""
+    high = np.nextafter(variable.high, np.inf) if isinstance(basis, Step) else variable.high
+    edges = np.concatenate(([variable.low], knots, [high]))
+    return bool((edges[1:] > edges[:-1]).all())
+
+
+@kernel
+def _squeeze(ordered: Vector) -> int:
+    """Move the distinct values to the front, and count them."""
+    count, last = 0, np.nan
+    for value in ordered:
+        ordered[count] = value
+        count += value != last
+        last = value
+    return count

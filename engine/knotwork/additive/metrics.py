@@ -1,0 +1,79 @@
+"""How well an additive model fits, by R's definitions."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from knotwork.additive import passes
+from knotwork.additive.irls import Estimate, Problem
+from knotwork.additive.problem import Training, residuals, solve
+from knotwork.additive.restrictions import Unrestricted
+from knotwork.additive.terms import INTERCEPT, Layout
+from knotwork.estimator import share_explained
+from knotwork.families import Family, Gaussian
+from knotwork.families.family import Gamma, QuasiPoisson, Tweedie
+from knotwork.families.tally import Tally
+from knotwork.results import Metrics
+
+
+def measure(
+    problem: Problem,
+    estimate: Estimate,
+    survey: passes.Survey,
+    errors: passes.Residuals,
+    edf: float,
+    training: Training,
+) -> Metrics:
+    family, rows = estimate.dispersion.family, len(problem.rows)
+    null_deviance = errors.null_deviance
+    if training.formula.offsets:
+        null = replace(
+            problem,
+            layout=Layout([INTERCEPT]),
+            curves=[],
+            family=family,
+            restriction=Unrestricted(),
+            tally=Tally(),
+        )
+        null_deviance = residuals(null, solve(null, training.frame)).deviance
+    minus_two_log_likelihood = _minus_two_log_likelihood(family, survey, errors.deviance, rows)
+    parameters = edf + family.estimates_scale + bool(family.shape_field)
+    return Metrics(
+        n=rows,
+        deviance=errors.deviance,
+        null_deviance=null_deviance,
+        edf=edf,
+        r2=share_explained(errors.squares, errors.null_squares),
+        deviance_explained=share_explained(errors.deviance, null_deviance),
+        aic=minus_two_log_likelihood + 2 * parameters if math.isfinite(minus_two_log_likelihood) else None,
+        scale=_scale(problem, estimate, errors, rows - edf, training.spec.method == "gam"),
+        **({family.shape_field: family.shape} if family.shape_field else {}),
+    )
+
+
+def _scale(
+    problem: Problem, estimate: Estimate, errors: passes.Residuals, residual_df: float, as_mgcv: bool
+) -> float | None:
+    """Pearson's estimate as in `glm`, which mgcv's `gam` corrects as Fletcher (2012) does."""
+    if not problem.family.estimates_scale:
+        return 1.0
+    if residual_df < 1e-6:
+        return None
+    if isinstance(problem.family, Tweedie) and estimate.dispersion.rows:
+        return (
+            errors.deviance + float(estimate.coefficients**2 @ estimate.solution.penalty)
+        ) / estimate.dispersion.rows
+    correction = 1 + max(errors.skew / len(problem.rows), -0.9) if as_mgcv else 1
+    return errors.pearson / residual_df / correction
+
+
+def _minus_two_log_likelihood(family: Family, survey: passes.Survey, deviance: float, rows: int) -> float:
+    if isinstance(family, QuasiPoisson) or (family.estimates_scale and deviance <= 0):
+        return math.nan
+    if isinstance(family, Gaussian):
+        return rows * (math.log(2 * math.pi * deviance / rows) + 1) - 2 * survey.constant
+    scale = deviance / survey.weight if family.estimates_scale else 1.0
+    # R's AIC counts a Gamma row of weight w as w rows.
+    tally = Tally(np.ones(1), np.array([survey.weight])) if isinstance(family, Gamma) else survey.tally
+    return deviance / scale - 2 * (family.saturated(tally, scale) + survey.constant)

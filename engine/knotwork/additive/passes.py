@@ -1,0 +1,139 @@
+"""What a fit sums over its rows: a survey first, one pass per iteration, and the residuals last."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from knotwork.additive.design import Design
+from knotwork.additive.rows import Chunk
+from knotwork.families import Family
+from knotwork.families.tally import Tally
+from knotwork.records import Matrix, Vector
+
+
+class Survey(NamedTuple):
+    column_sums: Vector
+    weight: float
+    response: float
+    """The weighted sum of y, less its origin."""
+    offset: float
+    tally: Tally
+    constant: float
+
+
+def survey(design: Design, family: Family, origin: float, chunks: Iterable[Chunk]) -> Survey:
+    column_sums, totals, tally = design.zeros(), np.zeros(4), Tally()
+    for bands, y, weights, offset, _ in chunks:
+        bands.add_transposed(np.ones(len(y)), column_sums)
+        totals += np.array([weights.sum(), weights @ (y - origin), weights @ offset, family.constant(y, weights)])
+        if (more := family.tally(y, weights)).values.size:
+            tally += more
+    weight, response, offsets, constant = totals.tolist()
+    return Survey(column_sums, weight, response, offsets, tally, constant)
+
+
+class Correction(NamedTuple):
+    """What is needed to follow how the weights, and so the criterion, move with the coefficients."""
+
+    leverage_matrix: Matrix
+    drift: Vector
+    """The criterion's response to the score, from the pass before."""
+
+
+class WorkingSums(NamedTuple):
+    half_gram: Matrix
+    score: Vector
+    deviance: float
+    weight_drift: Vector
+    """The gradient, in the coefficients, of tr(leverage_matrix @ X'WX)."""
+    rivals: Matrix
+    """For each rival family: its deviance, and its part of the Laplace approximation."""
+
+
+def working_sums(
+    design: Design,
+    family: Family,
+    coefficients: Vector,
+    rivals: Sequence[Family],
+    correction: Correction | None,
+    chunks: Iterable[Chunk],
+) -> WorkingSums:
+    half_gram, score, weight_drift = design.zeros(2), design.zeros(), design.zeros()
+    deviance, rival_sums = 0.0, np.zeros((len(rivals), 2))
+    for bands, y, weights, offset, _ in chunks:
+        eta = bands.times(coefficients, offset)
+        losses = family.losses(y, weights, eta)
+        deviance += losses.deviance.sum()
+        bands.add_half_gram(losses.weight, half_gram)
+        bands.add_transposed(losses.score, score)
+        if correction:
+            leverage = bands.quadratic_forms(correction.leverage_matrix)
+            bands.add_transposed(leverage * losses.weight_slope, weight_drift)
+        for sums, rival in zip(rival_sums, rivals, strict=True):
+            other = losses if rival == family else rival.losses(y, weights, eta)
+            sums[0] += other.deviance.sum()
+            if correction:
+                sums[1] += (leverage @ other.weight + bands.times(correction.drift) @ other.score) / 2
+    return WorkingSums(half_gram, score, deviance, weight_drift, rival_sums)
+
+
+def starting_sums(
+    design: Design, family: Family, intercept: float, mean: float, chunks: Iterable[Chunk]
+) -> WorkingSums:
+    """Linearise halfway between each y and the mean, from where no first step overshoots far."""
+    half_gram, score, squares = design.zeros(2), design.zeros(), 0.0
+    for bands, y, weights, offset, _ in chunks:
+        eta = family.link((y + mean) / 2)
+        losses = family.losses(y, weights, eta, expected=True)
+        residual = eta - intercept - offset + losses.score / losses.weight
+        weighted = losses.weight * residual
+        squares += float(weighted @ residual)
+        bands.add_half_gram(losses.weight, half_gram)
+        bands.add_transposed(weighted, score)
+    return WorkingSums(half_gram, score, squares, design.zeros(), np.zeros((0, 2)))
+
+
+class Residuals(NamedTuple):
+    deviance: float
+    null_deviance: float
+    """Around the mean, whatever the offsets."""
+    squares: float
+    null_squares: float
+    pearson: float
+    skew: float
+    """The sum in Fletcher's (2012) estimate of the scale."""
+    still_moving: float
+    """Rows whose eta the last step moved a long way."""
+
+
+def residuals(
+    family: Family, coefficients: Vector, last_step: Vector | None, mean: float, chunks: Iterable[Chunk]
+) -> Residuals:
+    """`last_step` is None for least squares, where the sums of squares say everything."""
+    totals = np.zeros(len(Residuals._fields))
+    for bands, y, weights, offset, _ in chunks:
+        eta = bands.times(coefficients, offset)
+        mu = family.mean(eta)
+        errors = y - mu
+        squares, null_squares = weights @ errors**2, weights @ (y - mean) ** 2
+        if last_step is None:
+            totals += np.array([squares, null_squares, squares, null_squares, squares, 0, 0])
+            continue
+        null_eta = np.full(len(y), family.link(np.array(mean)))
+        deviance, null_deviance = (family.losses(y, weights, each).deviance.sum() for each in (eta, null_eta))
+        pearson = skew = 0.0
+        if family.estimates_scale:
+            pearson = float(weights @ (errors**2 / family.variance(mu)))
+            skew = (errors / mu).sum() * np.log2(family.variance(np.array(2.0)))  # the variance is a power of mu
+        moving = np.count_nonzero(np.abs(bands.times(last_step)) > 0.3)
+        totals += np.array([deviance, null_deviance, squares, null_squares, pearson, skew, moving])
+    return Residuals(*totals.tolist())
+
+
+def information(design: Design, family: Family, coefficients: Vector, chunks: Iterable[Chunk]) -> tuple[Matrix]:
+    """Half of X'WX with the expected weights, on which R bases covariances."""
+    half_gram = design.zeros(2)
+    for bands, y, weights, offset, _ in chunks:
+        bands.add_half_gram(family.losses(y, weights, bands.times(coefficients, offset), True).weight, half_gram)
+    return (half_gram,)

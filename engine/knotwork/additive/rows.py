@@ -1,0 +1,97 @@
+"""Passes over the training rows. Each is a sum over chunks, so threads, files and clusters all serve it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
+
+import numpy as np
+
+from knotwork.additive.design import Bands, Design
+from knotwork.frame import Frame
+from knotwork.parallel import shares, thread_map
+from knotwork.records import Vector, read_only
+
+Sums = TypeVar("Sums", bound=tuple[Any, ...])
+
+
+class Chunk(NamedTuple):
+    bands: Bands
+    y: Vector
+    weights: Vector
+    offset: Vector
+    columns: list[Vector]
+
+
+Task = Callable[[Iterable[Chunk]], Sums]
+"""Sums some chunks into a tuple whose fields add up. It must pickle, to reach a cluster."""
+
+
+class Rows(Protocol):
+    def __len__(self) -> int: ...
+
+    def total(self, design: Design, task: Task[Sums]) -> Sums: ...
+
+
+def add_sums(left: Sums, right: Sums) -> Sums:
+    added = [a + b for a, b in zip(left, right, strict=True)]
+    return cast(Sums, getattr(left, "_make", tuple)(added))
+
+
+class RowsInMemory:
+    def __init__(self, frame: Frame, check_in: Callable[[], None] = lambda: None) -> None:
+        """`check_in` is called before each chunk, so that long passes can be cancelled."""
+        self._frame = frame
+        self._check_in = check_in
+        self._offsets = [
+            x for x, variable in zip(frame.columns, frame.variables, strict=True) if variable.role == "offset"
+        ]
+        self._kept: tuple[Design, list[Chunk]] | None = None
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def total(self, design: Design, task: Task[Sums]) -> Sums:
+        if len(self) > design.chunk_rows:
+            parts = shares(len(self), design.chunk_rows)
+            return reduce(add_sums, thread_map(lambda part: task(self._chunks(design, part)), parts))
+        if not self._kept or self._kept[0] is not design:  # a single chunk is worth keeping between passes
+            self._kept = design, list(self._chunks(design, slice(0, len(self))))
+        self._check_in()
+        return task(self._kept[1])
+
+    def _chunks(self, design: Design, part: slice) -> Iterator[Chunk]:
+        frame, longest = self._frame, min(design.chunk_rows, len(self))
+        ones, zeros = read_only(np.ones(longest)), np.zeros(longest)
+        for rows in design.chunks(part):
+            self._check_in()
+            y, columns = frame.y[rows], [x[rows] for x in frame.columns]
+            weights = ones[: len(y)] if frame.weights is None else frame.weights[rows]
+            offset = sum((x[rows] for x in self._offsets), zeros[: len(y)])
+            yield Chunk(design.bands(columns, len(y)), y, weights, offset, columns)
+
+
+@dataclass(frozen=True)
+class ChangedRows:
+    """Other rows, with each chunk passed through a function."""
+
+    rows: Rows
+    change: Callable[[Chunk], Chunk]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def total(self, design: Design, task: Task[Sums]) -> Sums:
+        return self.rows.total(design, partial(_after, self.change, task))
+
+
+def _after(change: Callable[[Chunk], Chunk], task: Task[Sums], chunks: Iterable[Chunk]) -> Sums:
+    return task(map(change, chunks))
+
+
+def thinned(frame: Frame, count: int) -> Frame:
+    """About `count` rows from all over the frame. The golden ratio keeps them out of step with any cycle."""
+    rows = np.sort((np.arange(count) * (np.sqrt(5) - 1) / 2 % 1 * len(frame)).astype(np.intp))
+    weights = None if frame.weights is None else read_only(frame.weights[rows])
+    columns = tuple(read_only(x[rows]) for x in frame.columns)
+    return replace(frame, y=read_only(frame.y[rows]), columns=columns, weights=weights)

@@ -1,0 +1,117 @@
+"""Growing the basis of each `s(x)` that was given no k, until it no longer limits the fit.
+
+A small basis smooths fast ripples away and reports a low edf, so the residuals are searched too: binned
+along x, and split by a cosine transform into the frequencies that larger bases could follow.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import scipy
+from scipy.special import chdtrc
+
+from knotwork.additive.design import Bands, Design, size_of
+from knotwork.additive.irls import Estimate, Problem
+from knotwork.additive.knots import even_quantiles, sorted_distinct
+from knotwork.additive.margins import Margin, Spline
+from knotwork.additive.problem import Training
+from knotwork.additive.rows import Chunk, thinned
+from knotwork.additive.terms import Term
+from knotwork.bases import Smooth
+from knotwork.families import Family
+from knotwork.formula.terms import Component
+from knotwork.frame import Frame
+from knotwork.records import Matrix, Vector
+
+_LARGEST_K = 320
+_BINS = 512
+_FULL = 0.7  # the share of its basis that a curve may use before the basis counts as tight
+_SURPRISE = 1e-3
+
+
+def larger_sizes(
+    training: Training, problem: Problem, estimate: Estimate, sizes: Mapping[Component, int]
+) -> dict[Component, int]:
+    """`sizes`, raised for the smooths that need it."""
+    first = len(training.parametric.terms)
+    candidates = {
+        part: index
+        for index, part in enumerate(training.smooths, first)
+        if isinstance(part.basis, Smooth) and part.basis.k is None and part.basis.df is None
+    }
+    larger = dict(sizes)
+    if not candidates:
+        return larger
+    terms = [problem.layout.terms[index] for index in candidates.values()]
+    spectra = residual_spectra(problem, estimate, terms, training.frame)
+    columns = problem.layout.design.size
+    for (part, index), term, spectrum in zip(candidates.items(), terms, spectra, strict=True):
+        k = knot_count(term)
+        edf = estimate.solution.edf[problem.layout.places[index]].reshape(term.copies, -1).sum(axis=1).max()
+        wanted = max(2 * k if edf > _FULL * (k - 1) else k, *(size_needed(own, k)[0] for own in spectrum))
+        # No more coefficients than the limit allows, or than half the rows.
+        room = (min(training.run.limits.coefficients, len(problem.rows) // 2) - columns) // term.copies
+        wanted = min(wanted, _LARGEST_K, k + room, max(len(own) for own in spectrum))
+        if wanted > max(k, sizes.get(part, 0)):
+            larger[part] = wanted
+            columns += (wanted - k) * term.copies
+    return larger
+
+
+def knot_count(term: Term) -> int:
+    return size_of(term.margins[-1:]) - 2
+
+
+def size_needed(spectrum: Vector, k: int) -> tuple[int, float]:
+    """The k that follows the finest pattern left in the residuals, and the p-value of there being none."""
+    edges = np.round(k / 2 * np.sqrt(2) ** np.arange(14)).astype(int)
+    low, high = edges[:-2], np.minimum(edges[2:], len(spectrum))  # octaves that overlap by half
+    low, high = low[low < high], high[low < high]
+    power = np.append(0, np.cumsum(spectrum**2))
+    chances = chdtrc(high - low, power[high] - power[low])
+    finest = high[chances < _SURPRISE].max(initial=0)
+    needed = k * 2 ** max(int(np.ceil(np.log2(finest / k))), 1) if finest else k
+    return needed, min(float(chances.min(initial=1)) * max(len(chances), 1), 1.0)
+
+
+def residual_spectra(problem: Problem, estimate: Estimate, terms: list[Term], frame: Frame) -> list[list[Vector]]:
+    """For each term and each of its copies. Without a pattern, the values are standard normal."""
+    sample = thinned(frame, 40 * _BINS) if len(frame) > 40 * _BINS else frame
+    bins = Design([(*term.margins[:-1], _bins(term.margins[-1], sample)) for term in terms])
+    task = partial(_binned_scores, bins, estimate.dispersion.family, problem.banded(estimate.coefficients))
+    [sums] = problem.rows.total(problem.layout.design, task)
+    return [
+        [_spectrum(*own) for own in sums[:, place].reshape(3, term.copies, -1).swapaxes(0, 1)]
+        for term, place in zip(terms, bins.places, strict=True)
+    ]
+
+
+def _bins(spline: Margin, sample: Frame) -> Spline:
+    assert isinstance(spline, Spline)
+    distinct = sorted_distinct(np.append(spline.wrap(sample.columns[spline.variable]), spline.breaks[[0, -1]]))
+    breaks = np.append(even_quantiles(distinct, min(len(distinct), _BINS)), distinct[-1])
+    ends: Literal["periodic", "continued"] = "periodic" if spline.ends == "periodic" else "continued"
+    return Spline(variable=spline.variable, breaks=breaks, degree=0, ends=ends)
+
+
+def _binned_scores(bins: Design, family: Family, coefficients: Vector, chunks: Iterable[Chunk]) -> tuple[Matrix]:
+    sums = np.zeros((3, len(bins.zeros())))
+    for bands, y, weights, offset, columns in chunks:
+        losses = family.losses(y, weights, bands.times(coefficients, offset), expected=True)
+        binned = bins.bands(columns, len(y))
+        squared = Bands(binned.values**2, binned.starts, binned.widths)
+        binned.add_transposed(losses.score, sums[0])
+        squared.add_transposed(losses.weight, sums[1])
+        squared.add_transposed(losses.score**2, sums[2])
+    return (sums,)
+
+
+def _spectrum(scores: Vector, information: Vector, squares: Vector) -> Vector:
+    filled = information > 0
+    if not squares.sum() > 0:
+        return np.zeros(filled.sum())
+    standardised = scores[filled] / np.sqrt(information[filled] * squares.sum() / information.sum())
+    spectrum: Vector = scipy.fft.dct(standardised, norm="ortho")
+    return spectrum

@@ -1,0 +1,174 @@
+"""Penalised terms.
+
+Each is rotated to the eigenvectors of its penalty. Every penalty is then a diagonal, a tensor's too, which
+makes the smoothness criteria cheap and keeps them accurate under any amount of smoothing.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knotwork.additive.design import kronecker
+from knotwork.additive.knots import even_quantiles, require_distinct, sorted_distinct
+from knotwork.additive.margins import Levels, Margin, Polynomials, Recurrence, Spline
+from knotwork.additive.terms import Term
+from knotwork.bases import Shape, Smooth, Tensor
+from knotwork.errors import DataError, SpecError
+from knotwork.formula.expressions import describe
+from knotwork.formula.terms import Component, Formula
+from knotwork.frame import Frame
+from knotwork.records import Matrix, Vector
+
+DEFAULT_K = 10
+_TENSOR_K = 5
+_FIXED_DF_K = 200
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A run of coefficients with a smoothness of its own: a whole term, or one level's copy of it."""
+
+    label: str
+    place: slice
+    """Among the model's coefficients."""
+    penalties: Matrix
+    """One diagonal per smoothing parameter."""
+    k: tuple[int, ...] = ()
+    df: float | None = None
+    inequalities: Matrix | None = None
+    """A shape holds where inequalities @ coefficients >= 0."""
+
+
+def smooth_margins(part: Component, formula: Formula, frame: Frame, default_k: int) -> tuple[Margin, ...]:
+    indices = [formula.uses.index(use) for use in part.uses]
+    basis = part.basis
+    if isinstance(basis, Smooth):
+        splines = [_spline(part, indices[0], frame, basis.k, _FIXED_DF_K if basis.df else default_k, basis.period)]
+        if basis.df and len(splines[0].breaks) - bool(basis.period) < basis.df + 1:
+            name = describe(frame.variables[indices[0]].node)
+            raise DataError(f"{name} gives {len(splines[0].breaks)} knots, too few for {part.call.text}. Lower df.")
+    elif isinstance(basis, Tensor):
+        sizes = basis.k or (None,) * len(indices)
+        splines = [_spline(part, i, frame, k, _TENSOR_K, None) for i, k in zip(indices, sizes, strict=True)]
+    else:
+        return (Levels(variable=indices[0], count=len(frame.variables[indices[0]].levels)),)
+    if part.by is None:
+        return tuple(splines)
+    by = formula.uses.index(part.by)
+    if levels := frame.variables[by].levels:
+        return (Levels(variable=by, count=len(levels)), *splines)
+    if isinstance(basis, Tensor) and basis.interaction_only:
+        raise SpecError(f"In {part.call.text}, by must be a category. For a number, use te().")
+    unit = max(abs(frame.variables[by].low), abs(frame.variables[by].high)) or 1.0
+    line = Recurrence(variable=by, centre=0, shifts_and_norms=np.array([[0], [unit]]), degrees=np.ones(1, int))
+    return (Polynomials(factors=(line,)), *splines)
+
+
+def _spline(part: Component, index: int, frame: Frame, k: int | None, default: int, period: float | None) -> Spline:
+    variable = frame.variables[index]
+    distinct = sorted_distinct(frame.columns[index])
+    k = k or max(min(default, len(distinct)), 4 if period else 3)
+    require_distinct(distinct, variable, k - bool(period), part.call.text, "k")
+    breaks = variable.low + np.linspace(0, period, k) if period else even_quantiles(distinct, k)
+    if not (breaks[1:] > breaks[:-1]).all():
+        raise DataError(f"The knots of {part.call.text} are too close together to tell apart.")
+    return Spline(variable=index, breaks=breaks, ends="periodic" if period else "straight")
+
+
+def smooth_term(
+    part: Component, margins: tuple[Margin, ...], means: Vector, frame: Frame, first: int
+) -> tuple[Term, list[Curve]]:
+    """`means` are those of the margins' product over the training rows, which centre the term.
+
+    `first` is the place of the term's first coefficient in the model.
+    """
+    label = f"{part.call.word}({','.join(use.node.text for use in part.uses)})"
+    splines = [margin for margin in margins if isinstance(margin, Spline)]
+    if not splines:
+        size = margins[0].size
+        return Term(label=label, margins=margins, constraint=np.ones((1, 1))), [
+            Curve(label, slice(first, first + size), np.ones((1, size)))
+        ]
+    means = means.reshape(-1, *(spline.size for spline in splines)).sum(axis=0)
+    if isinstance(part.basis, Tensor) and part.basis.interaction_only:
+        own_means = [np.moveaxis(means, axis, 0).reshape(s.size, -1).sum(axis=1) for axis, s in enumerate(splines)]
+        constraint, penalties = _tensor([_centred_modes(*pair) for pair in zip(splines, own_means, strict=True)])
+    else:
+        constraint, penalties = _tensor([_modes(spline) for spline in splines])
+        if not isinstance(margins[0], Polynomials):  # B-splines add up to one, so this subtracts the means
+            constraint, penalties = constraint[:, 1:] - means.ravel() @ constraint[:, 1:], penalties[:, 1:]
+    labels = [label]
+    if part.by:
+        label += f":{part.by.node.text}"
+        labels = [label + level for level in frame.variables[margins[0].variables[0]].levels] or [label]
+    df, shape = (part.basis.df, part.basis.shape) if isinstance(part.basis, Smooth) else (None, None)
+    inequalities = _shape_conditions(shape, splines[0]) @ constraint if shape else None
+    width, k = constraint.shape[1], tuple(len(spline.breaks) for spline in splines)
+    curves = [
+        Curve(name, slice(first + copy * width, first + (copy + 1) * width), penalties, k, df, inequalities)
+        for copy, name in enumerate(labels)
+    ]
+    return Term(label=label, margins=margins, constraint=constraint), curves
+
+
+def cardinal_basis(spline: Spline) -> tuple[Matrix, Matrix]:
+    """From a function's values at the knots: its B-spline coefficients, and a root of the integral of f''²."""
+    lower, upper = spline.derivatives()
+    at_knots = np.concatenate([lower, upper[:, -1:]], axis=1)
+    count = len(spline.breaks)
+    values = np.eye(count + 2, count)
+    if spline.ends == "periodic":
+        conditions = at_knots[1:3, 0] - at_knots[1:3, -1]
+        values[count - 1, 0] = 1
+        values = values[:, :-1]
+    else:
+        conditions = at_knots[2, [0, -1]]
+    system = np.concatenate([at_knots[0], conditions / np.abs(conditions).max(axis=1, keepdims=True)])
+    coefficients = np.linalg.solve(system, values)
+    # f'' is straight between knots, so its square integrates exactly from each piece's mean and slope.
+    curvature = at_knots[2] @ coefficients
+    roots = np.sqrt((spline.breaks[1:] - spline.breaks[:-1]) / (spline.breaks[-1] - spline.breaks[0]))[:, None]
+    mean, half_rise = (curvature[1:] + curvature[:-1]) / 2, (curvature[1:] - curvature[:-1]) / 2
+    return coefficients, np.concatenate([roots * mean, roots * half_rise / np.sqrt(3)])
+
+
+def _modes(spline: Spline) -> tuple[Matrix, Vector]:
+    """The penalty's eigenfunctions and eigenvalues, smoothest first: the constant, then any line."""
+    coefficients, root = cardinal_basis(spline)
+    line = (spline.breaks - spline.breaks[0]) / (spline.breaks[-1] - spline.breaks[0])
+    free = np.ones((root.shape[1], 1)) if spline.ends == "periodic" else np.column_stack([line**0, line - line.mean()])
+    vectors, values = _eigenvectors(root, free / np.sqrt((free**2).sum(axis=0)))
+    return coefficients @ vectors, values
+
+
+def _centred_modes(spline: Spline, means: Vector) -> tuple[Matrix, Vector]:
+    """The same among functions of mean zero. A tensor's penalties depend on this being a rotation."""
+    modes, values = _modes(spline)
+    centred = np.linalg.qr((means @ modes)[:, None], mode="complete").Q[:, 1:]
+    line = np.linalg.svd(centred[2:]).Vh[-1:].T
+    vectors, values = _eigenvectors(np.sqrt(values)[:, None] * centred, line)
+    return modes @ centred @ vectors, values
+
+
+def _eigenvectors(root: Matrix, free: Matrix) -> tuple[Matrix, Vector]:
+    """Of root.T @ root, whose null space `free` is known exactly. The SVD keeps the small eigenvalues accurate."""
+    _, singular, directions = np.linalg.svd(root, full_matrices=False)
+    rank = root.shape[1] - free.shape[1]
+    vectors = np.concatenate([free, directions[:rank][::-1].T], axis=1)
+    return vectors, np.concatenate([np.zeros(free.shape[1]), singular[:rank][::-1] ** 2])
+
+
+def _tensor(margins: list[tuple[Matrix, Vector]]) -> tuple[Matrix, Matrix]:
+    penalties = np.meshgrid(*(values for _, values in margins), indexing="ij")
+    return kronecker([modes for modes, _ in margins]), np.reshape(penalties, (len(margins), -1))
+
+
+def _shape_conditions(shape: Shape, spline: Spline) -> Matrix:
+    """On B-spline coefficients. Each holds between the knots and, as the ends are straight, beyond them."""
+    if shape in ("increasing", "decreasing"):
+        # Straight ends make the first and last differences multiples of their neighbours.
+        conditions = np.diff(np.eye(spline.size), axis=0)[1:-1]
+    else:
+        conditions = spline.derivatives()[0][2, 1:]
+        conditions = conditions / np.abs(conditions).max(axis=1, keepdims=True)
+    return conditions if shape in ("increasing", "convex") else -conditions

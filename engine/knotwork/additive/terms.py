@@ -1,0 +1,87 @@
+"""Learned terms, and the map between their coefficients and the design's banded columns."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from knotwork.additive.design import Design, consecutive, size_of
+from knotwork.additive.margins import Levels, Margin
+from knotwork.records import Matrix, Record, StoredMatrix, Vector, require
+
+
+class Term(Record):
+    """The columns B @ kron(I, constraint), where B is the product of the margins.
+
+    Categories come first among the margins, and each of their combinations has a copy of the rest.
+    """
+
+    label: str
+    margins: Annotated[tuple[Margin, ...], Field(max_length=12)]
+    constraint: StoredMatrix
+
+    @model_validator(mode="after")
+    def _constraint_fits(self) -> Self:
+        require(self.copies * len(self.constraint) == size_of(self.margins), "the constraint has the wrong size")
+        require(self.constraint.size > 0, "the constraint leaves no column")
+        return self
+
+    @cached_property
+    def copies(self) -> int:
+        return size_of([margin for margin in self.margins if isinstance(margin, Levels)])
+
+    @property
+    def size(self) -> int:
+        return self.copies * int(self.constraint.shape[1])
+
+    @property
+    def variables(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(variable for margin in self.margins for variable in margin.variables))
+
+
+INTERCEPT = Term(label="(Intercept)", margins=(), constraint=np.ones((1, 1)))
+
+
+class Layout:
+    """The model's columns are X = B @ Z. B is banded, and the block-diagonal Z is applied after each pass."""
+
+    def __init__(self, terms: Sequence[Term], design: Design | None = None) -> None:
+        self.terms = terms
+        self.design = design or Design([term.margins for term in terms])
+        self.places = consecutive([term.size for term in terms])
+        self.size: int = self.places[-1].stop
+
+    def constrain(self, banded: Matrix) -> Matrix:
+        """Z.T @ banded, for a vector or a matrix."""
+        return self._apply(banded, self.design.places, [term.constraint.T for term in self.terms])
+
+    def expand(self, coefficients: Matrix) -> Matrix:
+        """Z @ coefficients, for a vector or a matrix."""
+        return self._apply(coefficients, self.places, [term.constraint for term in self.terms])
+
+    def constrain_both(self, gram: Matrix) -> Matrix:
+        return self.constrain(self.constrain(gram).T)
+
+    def expand_both(self, covariance: Matrix) -> Matrix:
+        return self.expand(self.expand(covariance).T)
+
+    def banded_block(self, place: slice) -> tuple[slice, Matrix]:
+        """For one copy of a term: its columns of B, and its block of Z."""
+        index = next(i for i, own in enumerate(self.places) if place.start < own.stop)
+        constraint = self.terms[index].constraint
+        copy = (place.start - self.places[index].start) // constraint.shape[1]
+        start = self.design.places[index].start + copy * len(constraint)
+        return slice(start, start + len(constraint)), constraint
+
+    def dense(self, columns: Sequence[Vector], rows: int) -> Matrix:
+        """X itself, for a grid or a few rows only."""
+        return self.constrain(self.design.dense(columns, rows).T).T
+
+    def _apply(self, array: Matrix, places: list[slice], blocks: list[Matrix]) -> Matrix:
+        parts = [
+            (block @ array[place].reshape(term.copies, block.shape[1], -1)).reshape(-1, *array.shape[1:])
+            for term, place, block in zip(self.terms, places, blocks, strict=True)
+        ]
+        return np.concatenate(parts)

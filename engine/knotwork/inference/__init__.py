@@ -1,0 +1,1 @@
+"""What can be said about fitted models: tests, effects and diagnostics."""
