@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knotwork.additive.coding import code_levels, code_numbers
-from knotwork.additive.design import Design, kronecker, size_of
-from knotwork.additive.margins import Margin, Polynomials, Spline
-from knotwork.additive.smooths import DEFAULT_K, cardinal_basis, smooth_margins
+from knotwork.additive.design.bands import Design, kronecker, size_of
+from knotwork.additive.design.margins import Margin, Polynomials, Spline
+from knotwork.additive.learning.coding import code_levels, code_numbers
+from knotwork.additive.learning.smooths import DEFAULT_K, cardinal_basis, smooth_margins
 from knotwork.data import Data, Table
 from knotwork.errors import DataError, LimitError, SpecError
 from knotwork.formula.expressions import describe
 from knotwork.formula.terms import Component, Formula, read_component
-from knotwork.frame import prepare
+from knotwork.frame import Frame, prepare
 from knotwork.records import Matrix, Notice, Record, StoredMatrix
 from knotwork.run import Limits
 

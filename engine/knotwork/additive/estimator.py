@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from knotwork.additive.design import Design, padded
-from knotwork.additive.margins import Levels
+from knotwork.additive.design.bands import Design, padded
+from knotwork.additive.design.margins import Levels
+from knotwork.additive.design.terms import Layout, Term
 from knotwork.additive.summary import CoefficientTable, SmoothBlock, summarise
-from knotwork.additive.terms import Layout, Term
 from knotwork.estimator import Estimator
 from knotwork.families import FAMILIES, Family
 from knotwork.frame import Frame

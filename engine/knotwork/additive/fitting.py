@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from knotwork.additive import passes
-from knotwork.additive.algebra import Solution, cholesky
-from knotwork.additive.design import PADDING, whole_gram
+from knotwork.additive.design.bands import PADDING, whole_gram
+from knotwork.additive.design.margins import Spline
 from knotwork.additive.estimator import Additive
-from knotwork.additive.irls import Estimate, Problem
-from knotwork.additive.margins import Spline
+from knotwork.additive.learning.parametric import learn_parametric
 from knotwork.additive.metrics import measure
-from knotwork.additive.parametric import learn_parametric
 from knotwork.additive.problem import Training, pose, residuals, solve
 from knotwork.additive.quantiles import fit_quantiles
-from knotwork.additive.restrictions import Shrinkage
-from knotwork.additive.rows import Rows, RowsInMemory
 from knotwork.additive.sizing import larger_sizes
+from knotwork.additive.solving import passes
+from knotwork.additive.solving.algebra import Solution, cholesky
+from knotwork.additive.solving.irls import Estimate, Problem
+from knotwork.additive.solving.restrictions import Shrinkage
+from knotwork.additive.solving.rows import Rows, RowsInMemory
 from knotwork.additive.summary import CoefficientTable, SmoothBlock
 from knotwork.bases import Knotted, Smooth, Tensor
 from knotwork.errors import DataError

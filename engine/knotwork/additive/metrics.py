@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from knotwork.additive import passes
-from knotwork.additive.irls import Estimate, Problem
+from knotwork.additive.design.terms import INTERCEPT, Layout
 from knotwork.additive.problem import Training, residuals, solve
-from knotwork.additive.restrictions import Unrestricted
-from knotwork.additive.terms import INTERCEPT, Layout
+from knotwork.additive.solving import passes
+from knotwork.additive.solving.irls import Estimate, Problem
+from knotwork.additive.solving.restrictions import Unrestricted
 from knotwork.estimator import share_explained
 from knotwork.families import Family, Gaussian
 from knotwork.families.family import Gamma, QuasiPoisson, Tweedie

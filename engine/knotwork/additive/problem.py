@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from knotwork.additive import passes
-from knotwork.additive.design import Design, size_of, whole_gram
-from knotwork.additive.irls import Estimate, Problem, Start, iterate
-from knotwork.additive.margins import Margin
-from knotwork.additive.parametric import Parametric, check_size
-from knotwork.additive.restrictions import Shapes, Shrinkage, Unrestricted
-from knotwork.additive.rows import Rows, RowsInMemory, thinned
-from knotwork.additive.smooths import DEFAULT_K, smooth_margins, smooth_term
-from knotwork.additive.terms import Layout
+from knotwork.additive.design.bands import Design, size_of, whole_gram
+from knotwork.additive.design.margins import Margin
+from knotwork.additive.design.terms import Layout
+from knotwork.additive.learning.parametric import Parametric, check_size
+from knotwork.additive.learning.smooths import DEFAULT_K, smooth_margins, smooth_term
+from knotwork.additive.solving import passes
+from knotwork.additive.solving.irls import Estimate, Problem, Start, iterate
+from knotwork.additive.solving.restrictions import Shapes, Shrinkage, Unrestricted
+from knotwork.additive.solving.rows import Rows, RowsInMemory, thinned
 from knotwork.errors import DataError, SpecError
 from knotwork.families import FAMILIES, Gaussian
 from knotwork.families.family import Binomial

@@ -13,10 +13,10 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from knotwork.additive.design import Bands
-from knotwork.additive.irls import Estimate, Problem, Start, iterate
-from knotwork.additive.restrictions import Unrestricted
-from knotwork.additive.rows import ChangedRows, Chunk, RowsInMemory, thinned
+from knotwork.additive.design.bands import Bands
+from knotwork.additive.solving.irls import Estimate, Problem, Start, iterate
+from knotwork.additive.solving.restrictions import Unrestricted
+from knotwork.additive.solving.rows import ChangedRows, Chunk, RowsInMemory, thinned
 from knotwork.families.family import Binomial, QuasiPoisson
 from knotwork.frame import Frame
 from knotwork.records import Vector

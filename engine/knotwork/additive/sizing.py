@@ -12,13 +12,13 @@ import numpy as np
 import scipy
 from scipy.special import chdtrc
 
-from knotwork.additive.design import Bands, Design, size_of
-from knotwork.additive.irls import Estimate, Problem
-from knotwork.additive.knots import even_quantiles, sorted_distinct
-from knotwork.additive.margins import Margin, Spline
+from knotwork.additive.design.bands import Bands, Design, size_of
+from knotwork.additive.design.margins import Margin, Spline
+from knotwork.additive.design.terms import Term
+from knotwork.additive.learning.knots import even_quantiles, sorted_distinct
 from knotwork.additive.problem import Training
-from knotwork.additive.rows import Chunk, thinned
-from knotwork.additive.terms import Term
+from knotwork.additive.solving.irls import Estimate, Problem
+from knotwork.additive.solving.rows import Chunk, thinned
 from knotwork.bases import Smooth
 from knotwork.families import Family
 from knotwork.formula.terms import Component

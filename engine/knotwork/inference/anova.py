@@ -86,7 +86,8 @@ def _check_comparable(smaller: Model, larger: Model, place: int) -> None:
     ):
         raise DataError(
             f"{pair} were fitted to different rows, weights or responses ({smaller.metrics.n} rows of "
-            f"{smaller.response.name}, {larger.metrics.n} of {larger.response.name}). Fit both to the same complete rows."
+            f"{smaller.response.name}, {larger.metrics.n} of {larger.response.name}). "
+            "Fit both to the same complete rows."
         )
     if _df(larger) < _df(smaller) - 1e-8 and not getattr(larger.estimator, "smooths", ()):
         raise SpecError(f"{pair} are out of order: list the model with fewer degrees of freedom first.")

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import scipy
 
-from knotwork.additive.newton import Derivatives, minimise
-from knotwork.additive.smooths import Curve
-from knotwork.additive.terms import Layout
+from knotwork.additive.design.terms import Layout
+from knotwork.additive.learning.smooths import Curve
+from knotwork.additive.solving.newton import Derivatives, minimise
 from knotwork.records import Matrix, Vector
 
 _REACH_ROUGH, _REACH_SMOOTH = 20.0, 14.0  # in log lambda, past where a penalty starts and finishes acting

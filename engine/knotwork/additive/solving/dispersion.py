@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knotwork.additive.newton import newton_step
+from knotwork.additive.solving.newton import newton_step
 from knotwork.families import Family
 from knotwork.families.tally import Tally
 from knotwork.records import Matrix, Vector

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from knotwork.additive.knots import place_knots, require_distinct
-from knotwork.additive.margins import Levels, Margin, Polynomials, Recurrence, Spline, orthonormal_recurrence
+from knotwork.additive.design.margins import Levels, Margin, Polynomials, Recurrence, Spline, orthonormal_recurrence
+from knotwork.additive.learning.knots import place_knots, require_distinct
 from knotwork.bases import Knotted, NaturalSpline, Piecewise, Polynomial, Step
 from knotwork.errors import DataError, LimitError
 from knotwork.formula.expressions import describe

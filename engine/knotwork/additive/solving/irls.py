@@ -6,17 +6,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from knotwork.additive import passes
-from knotwork.additive.algebra import Solution, WorkingModel, find_aliased
-from knotwork.additive.criteria import Criterion
-from knotwork.additive.design import PADDING, padded, whole_gram
-from knotwork.additive.dispersion import Dispersion
-from knotwork.additive.newton import Derivatives
-from knotwork.additive.restrictions import Unrestricted
-from knotwork.additive.rows import Rows
-from knotwork.additive.smoothness import Smoothness, fixed_df_penalty, free_penalties
-from knotwork.additive.smooths import Curve
-from knotwork.additive.terms import Layout
+from knotwork.additive.design.bands import PADDING, padded, whole_gram
+from knotwork.additive.design.terms import Layout
+from knotwork.additive.learning.smooths import Curve
+from knotwork.additive.solving import passes
+from knotwork.additive.solving.algebra import Solution, WorkingModel, find_aliased
+from knotwork.additive.solving.criteria import Criterion
+from knotwork.additive.solving.dispersion import Dispersion
+from knotwork.additive.solving.newton import Derivatives
+from knotwork.additive.solving.restrictions import Unrestricted
+from knotwork.additive.solving.rows import Rows
+from knotwork.additive.solving.smoothness import Smoothness, fixed_df_penalty, free_penalties
 from knotwork.errors import DataError
 from knotwork.families import Family, Gaussian
 from knotwork.families.tally import Tally

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
-from knotwork.additive.design import Bands, Design
+from knotwork.additive.design.bands import Bands, Design
 from knotwork.frame import Frame
 from knotwork.parallel import shares, thread_map
 from knotwork.records import Vector, read_only

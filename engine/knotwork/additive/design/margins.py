@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from knotwork.additive import kernels
-from knotwork.additive.kernels import LANES, Starts, Values
+from knotwork.additive.design import kernels
+from knotwork.additive.design.kernels import LANES, Starts, Values
 from knotwork.parallel import kernel
 from knotwork.records import (
     Matrix,

@@ -7,8 +7,8 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from knotwork.additive.design import Design, consecutive, size_of
-from knotwork.additive.margins import Levels, Margin
+from knotwork.additive.design.bands import Design, consecutive, size_of
+from knotwork.additive.design.margins import Levels, Margin
 from knotwork.records import Matrix, Record, StoredMatrix, Vector, require
 
 

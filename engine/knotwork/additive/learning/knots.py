@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knotwork.additive.adaptive import adaptive_knots
+from knotwork.additive.learning.adaptive import adaptive_knots
 from knotwork.bases import Knotted, Step
 from knotwork.errors import DataError, SpecError
 from knotwork.formula.expressions import describe

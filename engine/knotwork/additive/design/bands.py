@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knotwork.additive import kernels
-from knotwork.additive.kernels import LANES, Starts, Values
-from knotwork.additive.margins import Margin
+from knotwork.additive.design import kernels
+from knotwork.additive.design.kernels import LANES, Starts, Values
+from knotwork.additive.design.margins import Margin
 from knotwork.records import Indices, Matrix, Vector
 
 PADDING = LANES - 1

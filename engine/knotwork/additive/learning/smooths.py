@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knotwork.additive.design import kronecker
-from knotwork.additive.knots import even_quantiles, require_distinct, sorted_distinct
-from knotwork.additive.margins import Levels, Margin, Polynomials, Recurrence, Spline
-from knotwork.additive.terms import Term
+from knotwork.additive.design.bands import kronecker
+from knotwork.additive.design.margins import Levels, Margin, Polynomials, Recurrence, Spline
+from knotwork.additive.design.terms import Term
+from knotwork.additive.learning.knots import even_quantiles, require_distinct, sorted_distinct
 from knotwork.bases import Shape, Smooth, Tensor
 from knotwork.errors import DataError, SpecError
 from knotwork.formula.expressions import describe

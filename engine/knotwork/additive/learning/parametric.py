@@ -6,11 +6,11 @@ from itertools import combinations, product
 
 import numpy as np
 
-from knotwork.additive.coding import Coding, code_levels, code_numbers
-from knotwork.additive.design import consecutive, kronecker, size_of
-from knotwork.additive.knots import require_distinct
-from knotwork.additive.margins import Levels
-from knotwork.additive.terms import INTERCEPT, Term
+from knotwork.additive.design.bands import consecutive, kronecker, size_of
+from knotwork.additive.design.margins import Levels
+from knotwork.additive.design.terms import INTERCEPT, Term
+from knotwork.additive.learning.coding import Coding, code_levels, code_numbers
+from knotwork.additive.learning.knots import require_distinct
 from knotwork.bases import Knotted
 from knotwork.errors import LimitError
 from knotwork.formula.terms import Component, Formula, Product

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knotwork.additive.design import Design
-from knotwork.additive.rows import Chunk
+from knotwork.additive.design.bands import Design
+from knotwork.additive.solving.rows import Chunk
 from knotwork.families import Family
 from knotwork.families.tally import Tally
 from knotwork.records import Matrix, Vector

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knotwork.additive.algebra import WorkingModel, penalised_solve
-from knotwork.additive.newton import Derivatives
+from knotwork.additive.solving.algebra import WorkingModel, penalised_solve
+from knotwork.additive.solving.newton import Derivatives
 from knotwork.records import Matrix, Vector
 
 

@@ -1,0 +1,1 @@
+"""From terms and rows to coefficients: passes over the rows, and the small dense algebra between them."""
