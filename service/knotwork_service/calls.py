@@ -1,0 +1,168 @@
+"""From a request to a validated call and its rows.
+
+A call's fields come as a JSON object, as a form beside a file, or in the query beside a raw file.
+FastAPI would parse a body on the event loop, so routes receive it here and parse it where they choose.
+"""
+
+import codecs
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import orjson
+import polars as pl
+from fastapi import Request
+from pydantic import ValidationError, WithJsonSchema
+
+from knotwork import DataError, LimitError, SpecError
+from knotwork.data import Table
+from knotwork.errors import explain
+from knotwork.records import Record
+from knotwork_service.errors import TooLarge
+from knotwork_service.services import Services, services_of
+from knotwork_service.storage.datasets import Rows
+from knotwork_service.tables import Reading, ReadOptions, read_table
+
+JSON = "application/json"
+MULTIPART = "multipart/form-data"
+_UNSTATED = ("", "application/x-www-form-urlencoded", "text/plain")  # what curl and fetch send unless told
+_FIELD_BYTES = 2**20
+_CELL = {"type": ["number", "string", "boolean", "null"]}
+_COLUMNS = {"type": "object", "title": "Columns", "additionalProperties": {"type": "array", "items": _CELL}}
+_RECORDS = {"type": "array", "title": "Records", "items": {"type": "object", "additionalProperties": _CELL}}
+
+
+class RowsCall(Record):
+    """A call that takes rows: `data`, `dataset` or a file."""
+
+    data: Annotated[Any, WithJsonSchema({"anyOf": [_COLUMNS, _RECORDS, {"type": "null"}]})] = None
+    """Columns, as in `{"age": [30, 40]}`, or records, as in `[{"age": 30}]`."""
+    dataset: str | None = None
+    """The id of an uploaded data set."""
+
+
+_Call = TypeVar("_Call", bound=Record)
+_RowsCall = TypeVar("_RowsCall", bound=RowsCall)
+
+
+@dataclass(frozen=True)
+class Payload:
+    """A request's content, received but not parsed."""
+
+    services: Services
+    texts: dict[str, str]
+    """Fields from the query and the form."""
+    chunks: list[bytes]
+    media_type: str
+    filename: str | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.chunks))
+
+    @property
+    def is_json(self) -> bool:
+        if self.media_type in _UNSTATED and self.chunks:
+            return self.chunks[0][:100].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+        return self.media_type.endswith("json")
+
+    def json(self) -> Any:
+        if self.size > (limit := self.services.settings.max_json_bytes):
+            raise TooLarge(f"The JSON is over the limit of {limit:,} bytes (KNOTWORK_MAX_JSON_BYTES). Send a file.")
+        return _parse_json("The body", b"".join(self.chunks).removeprefix(codecs.BOM_UTF8))
+
+    def fields(self, kind: type[_Call]) -> _Call:
+        """The call that the query and the form make, whatever the body is."""
+        return _validate(kind, self._decoded_texts())
+
+    def call(self, kind: type[_Call]) -> _Call:
+        """The call that a JSON body makes."""
+        body = self.json()
+        if not isinstance(body, dict):
+            raise SpecError("The body must be a JSON object. See /docs for its fields.")
+        return _validate(kind, self._decoded_texts() | body)
+
+    def frame(self, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
+        if not self.chunks:
+            raise DataError("There is no file. Send it as the body, or as the form field 'file'.")
+        media_type = None if self.media_type in _UNSTATED else self.media_type
+        limits = self.services.settings.table_limits
+        return read_table(b"".join(self.chunks), media_type, self.filename, options, limits)
+
+    def call_with_rows(self, kind: type[_RowsCall]) -> tuple[_RowsCall, Rows]:
+        fields = self._decoded_texts()
+        options = {name: fields.pop(name) for name in fields.keys() & ReadOptions.model_fields.keys()}
+        call = self.call(kind) if self.is_json else _validate(kind, fields)
+        has_file = bool(self.chunks) and not self.is_json
+        if has_file + (call.data is not None) + (call.dataset is not None) != 1:
+            raise DataError("Give the rows in exactly one way: as 'data', as 'dataset' or as a file.")
+        if has_file:
+            frame, reading = self.frame(_validate(ReadOptions, options))
+            return call, Rows(Table.of(frame), reading=reading)
+        if call.dataset is not None:
+            dataset = self.services.datasets.get(call.dataset)
+            return call, Rows(self.services.datasets.table(dataset), dataset)
+        return call, Rows(self._within_limits(Table.of(call.data)))
+
+    def _decoded_texts(self) -> dict[str, Any]:
+        """A blank field counts as left out, and one that is an object or a list is written as JSON."""
+        return {
+            name: _parse_json(name, text) if text.lstrip().startswith(("{", "[")) else text
+            for name, text in self.texts.items()
+            if text
+        }
+
+    def _within_limits(self, table: Table) -> Table:
+        settings = self.services.settings
+        for what, count, limit in (
+            ("rows", len(table), settings.max_rows),
+            ("columns", len(table.names), settings.max_columns),
+        ):
+            if count > limit:
+                raise LimitError(f"The data has {count:,} {what}, and the limit is {limit:,}.")
+        return table
+
+
+async def receive(request: Request) -> Payload:
+    services = await services_of(request)
+    texts = dict(request.query_params) if request.scope["query_string"] else {}
+    media_type = _bare(request.headers.get("content-type"))
+    if media_type != MULTIPART:
+        return Payload(services, texts, [chunk async for chunk in request.stream() if chunk], media_type)
+    async with request.form(max_files=8, max_fields=64, max_part_size=_FIELD_BYTES) as form:
+        files = []
+        for name, part in form.multi_items():
+            if isinstance(part, str):
+                texts[name] = part
+            elif name in ("file", "data"):
+                files.append(part)
+            elif (part.size or 0) <= _FIELD_BYTES:  # as from curl -F spec=@spec.json
+                texts[name] = (await part.read()).decode("utf-8-sig", "replace")
+            else:
+                raise TooLarge(f"The field {name!r} is over {_FIELD_BYTES:,} bytes. Rows go in 'file'.")
+        if texts.pop("file", ""):
+            raise DataError("The field 'file' holds text, not a file. With curl, write -F file=@rows.csv.")
+        if len(files) > 1:
+            raise DataError("Send one file at a time.")
+        if not files:
+            return Payload(services, texts, [], "")
+        return Payload(services, texts, [await files[0].read()], _bare(files[0].content_type), files[0].filename)
+
+
+def _bare(media_type: str | None) -> str:
+    return (media_type or "").partition(";")[0].strip().lower()
+
+
+def _parse_json(what: str, text: bytes | str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        near = error.doc[max(error.pos - 1, 0) : error.pos + 4]
+        hint = " JSON has no NaN or Infinity; a missing value is null." * ("NaN" in near or "Inf" in near)
+        raise SpecError(f"{what} is not valid JSON: {error}.{hint}") from None
+
+
+def _validate(kind: type[_Call], fields: dict[str, Any]) -> _Call:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise SpecError(explain(error)) from None

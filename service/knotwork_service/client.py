@@ -1,0 +1,150 @@
+"""A client for the service: data frames in and out."""
+
+import io
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+from warnings import warn
+
+import httpx
+import orjson
+import polars as pl
+from rich.console import Console
+from rich.progress import Progress
+
+from knotwork.data import Data
+from knotwork.records import Record
+from knotwork.spec import Spec
+from knotwork_service.descriptions import ModelDescription, ModelSummary
+from knotwork_service.storage.datasets import Dataset
+from knotwork_service.storage.jobs import Job
+
+_Reply = TypeVar("_Reply", bound=Record)
+_ARROW = "application/vnd.apache.arrow.stream"
+_LONGEST_PAUSE = 0.5  # seconds between looks at a job
+
+
+class ServiceError(Exception):
+    """The server refused or failed. The text is its own message."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class Client:
+    """Rows are a polars or pandas data frame, a dict of columns, a list of records, or a Dataset."""
+
+    def __init__(self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, timeout: float = 600) -> None:
+        """The key is KNOTWORK_API_KEY unless given."""
+        key = api_key or os.environ.get("KNOTWORK_API_KEY")
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def upload(self, rows: Data) -> Dataset:
+        return _read(Dataset, self.request("POST", "/datasets", **_body(rows, {})).json())
+
+    def fit(self, spec: Spec | Mapping[str, Any], rows: Data, **fields: Any) -> ModelDescription:
+        """`fields` are `name`, `store` and `keep_rows`."""
+        return _read(ModelDescription, self._as_job("/fit", rows, {"spec": spec, **fields}))
+
+    def predict(self, model: ModelDescription | str, rows: Data, **fields: Any) -> pl.DataFrame:
+        """`fields` are the options, such as `interval`. A warning about the model is issued as Python's."""
+        body = _body(rows, {"model": _reference(model), **fields})
+        reply = self.request("POST", "/predict", headers={"Accept": _ARROW}, **body)
+        if codes := reply.headers.get("Knotwork-Warnings"):
+            warn(f"These predictions come with warnings: {codes}.", stacklevel=2)
+        return pl.read_ipc_stream(reply.content)
+
+    def cross_validate(self, spec: Spec | Mapping[str, Any], rows: Data, **fields: Any) -> dict[str, Any]:
+        return self._as_job("/cross-validate", rows, {"spec": spec, **fields})
+
+    def compare(self, specs: Sequence[Spec | Mapping[str, Any]] | None, rows: Data, **fields: Any) -> dict[str, Any]:
+        return self._as_job("/compare", rows, {"specs": specs, **fields})
+
+    def model(self, model: ModelDescription | str) -> ModelDescription:
+        return _read(ModelDescription, self.request("GET", _path(model)).json())
+
+    def summary(self, model: ModelDescription | str) -> ModelSummary:
+        return _read(ModelSummary, self.request("GET", f"{_path(model)}/summary").json())
+
+    def name(self, name: str, model: ModelDescription | str) -> None:
+        self.request("PUT", f"/names/{quote(name, safe='')}", json={"model": _reference(model)})
+
+    def delete(self, stored: ModelDescription | Dataset | str) -> None:
+        self.request("DELETE", f"/datasets/{stored.id}" if isinstance(stored, Dataset) else _path(stored))
+
+    def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Any other call. `options` are httpx's."""
+        reply = self._http.request(method, path, **options)
+        if reply.is_success:
+            return reply
+        is_problem = reply.headers.get("content-type") == "application/problem+json"
+        raise ServiceError(reply.status_code, reply.json()["detail"] if is_problem else reply.text)
+
+    def _as_job(self, path: str, rows: Data, fields: dict[str, Any]) -> dict[str, Any]:
+        accepted = self.request("POST", path, headers={"Prefer": "respond-async"}, **_body(rows, fields))
+        job, pause = _read(Job, accepted.json()), 0.005
+        with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+            task = bar.add_task(path[1:], total=1)
+            try:
+                while not job.has_ended:
+                    time.sleep(pause := min(1.5 * pause, _LONGEST_PAUSE))
+                    job = _read(Job, self.request("GET", f"/jobs/{job.id}").json())
+                    bar.update(task, completed=job.progress)
+            except KeyboardInterrupt:
+                with suppress(httpx.HTTPError):
+                    self.request("DELETE", f"/jobs/{job.id}")
+                raise
+        if job.error:
+            raise ServiceError(job.error.status, job.error.detail)
+        if job.result is None:
+            raise ServiceError(409, f"Job {job.id} was cancelled.")
+        return job.result
+
+
+def _read(kind: type[_Reply], fields: Any) -> _Reply:
+    return kind.model_validate(fields, extra="ignore")
+
+
+def _reference(model: ModelDescription | str) -> str:
+    reference = model if isinstance(model, str) else model.id
+    if reference is None:
+        raise ValueError("This model was fitted with store=False, so the server does not have it.")
+    return reference
+
+
+def _path(model: ModelDescription | str) -> str:
+    return f"/models/{quote(_reference(model), safe='')}"
+
+
+def _body(rows: Data, fields: dict[str, Any]) -> dict[str, Any]:
+    def encode(value: Any) -> bytes:
+        return orjson.dumps(value, Record.model_dump, orjson.OPT_SERIALIZE_NUMPY)
+
+    fields = {name: value for name, value in fields.items() if value is not None}
+    if isinstance(rows, Dataset):
+        return {"content": encode({**fields, "dataset": rows.id})}
+    file = io.BytesIO()
+    _as_polars(rows).write_ipc_stream(file)
+    texts = {name: value if isinstance(value, str) else encode(value) for name, value in fields.items()}
+    return {"data": texts, "files": {"file": ("rows.arrows", file, _ARROW)}}
+
+
+def _as_polars(rows: Data) -> pl.DataFrame:
+    if hasattr(rows, "isna"):  # polars would need pyarrow for pandas' text and nullable columns
+        rows = {
+            str(name): c.to_numpy() if c.dtype.kind in "fiu" else c.to_numpy(object, na_value=None).tolist()
+            for name, c in rows.items()
+        }
+    return pl.DataFrame(rows, strict=False, infer_schema_length=None)

@@ -1,0 +1,39 @@
+"""What replies say about a model."""
+
+from datetime import datetime
+
+from knotwork import Model
+from knotwork.records import Notice, Record
+from knotwork.results import Input, Metrics, Summary
+from knotwork.spec import Spec
+from knotwork_service.storage.models import About
+
+
+class ListedModel(Record):
+    id: str | None = None
+    """Null if the model was not stored."""
+    names: list[str]
+    created: datetime | None = None
+    dataset: str | None = None
+    """The data set that holds its training rows."""
+    spec: Spec
+    """With every automatic choice filled in."""
+    metrics: Metrics
+    warnings: tuple[Notice, ...]
+
+
+class ModelDescription(ListedModel):
+    inputs: tuple[Input, ...]
+    """The columns that predictions need, with their training ranges and levels."""
+
+
+class ModelSummary(Summary):
+    warnings: tuple[Notice, ...]
+
+
+def listed(about: About, names: list[str]) -> ListedModel:
+    return ListedModel.model_validate(dict(about, names=names), extra="ignore")
+
+
+def describe(model: Model, about: About | None, names: list[str]) -> ModelDescription:
+    return ModelDescription.model_validate({**dict(model), **dict(about or {}), "names": names}, extra="ignore")

@@ -1,0 +1,96 @@
+"""What the service raises, and the one table from errors to HTTP statuses."""
+
+import logging
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from knotwork import KnotworkError
+from knotwork.records import Record
+
+PROBLEM = "application/problem+json"
+
+
+class KeyNeeded(Exception): ...
+
+
+class Foreign(Exception): ...
+
+
+class NotFound(Exception): ...
+
+
+class NotAcceptable(Exception): ...
+
+
+class RowsGone(Exception): ...
+
+
+class Damaged(Exception): ...
+
+
+class TooLarge(Exception): ...
+
+
+class Busy(Exception): ...
+
+
+class Cancelled(Exception): ...
+
+
+class Unavailable(Exception): ...
+
+
+class CannotStore(Exception): ...
+
+
+_STATUSES: dict[type[Exception], int] = {
+    ClientDisconnect: 400,
+    Cancelled: 400,
+    KeyNeeded: 401,
+    Foreign: 403,
+    NotFound: 404,
+    NotAcceptable: 406,
+    RowsGone: 409,
+    Damaged: 410,
+    TooLarge: 413,
+    KnotworkError: 422,
+    Busy: 429,
+    Unavailable: 503,
+    CannotStore: 507,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
+
+
+class Problem(Record):
+    """An error, as RFC 9457 describes it."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    """The cause, and what to do."""
+
+
+def problem_of(error: Exception) -> Problem:
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    detail = str(error)
+    if isinstance(error, HTTPException):
+        status, detail = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        status, detail = 422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+    elif isinstance(error, MemoryError):
+        status, detail = 503, "The server ran out of memory. Send fewer rows, or try again when it is idle."
+    elif status == 500:
+        logging.getLogger("knotwork").error("fault", exc_info=error)
+        detail = "This is a fault in Knotwork, not in your request. The server's log says where."
+    return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+
+
+def problem_response(error: Exception) -> Response:
+    problem = problem_of(error)
+    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(problem.status)
+    return Response(problem.model_dump_json(), problem.status, headers, PROBLEM)

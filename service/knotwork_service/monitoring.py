@@ -1,0 +1,66 @@
+"""Prometheus metrics, and logs of one JSON object a line. Neither ever holds a caller's rows."""
+
+import logging
+import os
+import traceback
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+import orjson
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+from starlette.types import Scope
+
+SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+log = logging.getLogger("knotwork")
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        is_shared = SHARED_METRICS in os.environ
+        seconds = Histogram(
+            "knotwork_request_seconds",
+            "The time taken to answer requests.",
+            ("method", "route", "status"),
+            buckets=(0.001, 0.005, 0.025, 0.05, 0.25, 1, 5, 30, 300),
+            registry=None if is_shared else self._registry,
+        )
+        self._seconds = cache(seconds.labels)
+        collector: Any = MultiProcessCollector if is_shared else ProcessCollector
+        collector(registry=self._registry)
+
+    def record(self, scope: Scope, status: int, seconds: float) -> None:
+        method = scope["method"]
+        self._seconds(method, getattr(scope.get("route"), "path", "other"), status).observe(seconds)
+        fields = {"method": method, "path": scope["path"], "status": status, "ms": round(seconds * 1000, 2)}
+        log.info("request", extra={"fields": fields})
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._registry)
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            "request_id": request_id.get(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info and (error := record.exc_info[1]):  # its text is left out, as it may quote a cell
+            line |= {"error": type(error).__name__, "traceback": traceback.format_tb(error.__traceback__)}
+        return orjson.dumps(line).decode()
+
+
+LOG_CONFIG = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": JsonLines}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["stderr"]},
+}

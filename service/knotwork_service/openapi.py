@@ -1,0 +1,114 @@
+"""The parts of the OpenAPI document that FastAPI cannot see: bodies that routes parse, the key, problems."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic.json_schema import models_json_schema
+
+from knotwork.records import Record
+from knotwork_service.calls import JSON, MULTIPART, RowsCall
+from knotwork_service.errors import PROBLEM, Problem
+from knotwork_service.gate import needs_no_key
+from knotwork_service.storage.jobs import Job
+from knotwork_service.tables import READABLE, ReadOptions
+
+Schema = dict[str, Any]
+_Route = TypeVar("_Route", bound=Callable[..., Any])
+_REFERENCE = "#/components/schemas/{model}"
+FILE = {"type": "string", "format": "binary"}
+_PREFER = {
+    "name": "Prefer",
+    "in": "header",
+    "description": "`respond-async` answers at once with a job.",
+    "schema": {"type": "string", "enum": ["respond-async"]},
+}
+_TAKES: dict[str, "Takes"] = {}
+
+
+@dataclass(frozen=True)
+class Takes:
+    """A decorator that says what a route reads through `calls.receive`."""
+
+    body: type[Record] | None = None
+    """The JSON body. A call that takes rows may also be a form with a file."""
+    examples: Mapping[str, Any] = field(default_factory=dict)
+    query: type[Record] | None = None
+    raw_file: bool = False
+    """The body may be a file alone, with the fields in the query."""
+    long_work: bool = False
+
+    def __call__(self, route: _Route) -> _Route:
+        _TAKES[route.__name__] = self
+        return route
+
+    def describe(self, operation: Schema, schemas: dict[str, Schema]) -> None:
+        content, parameters = {}, operation.setdefault("parameters", [])
+        if self.body:
+            examples = {name: {"value": value} for name, value in self.examples.items()}
+            content[JSON] = {"schema": _reference(self.body), "examples": examples}
+        fields = schemas[self.query.__name__]["properties"] if self.query else {}
+        if not self.body or issubclass(self.body, RowsCall):
+            own = schemas[self.body.__name__] if self.body else {"properties": {}}
+            beside_file = {k: v for k, v in own["properties"].items() if k not in RowsCall.model_fields}
+            beside_file |= schemas[ReadOptions.__name__]["properties"]
+            first: Schema = next(iter(self.examples.values()), {})
+            content[MULTIPART] = {"schema": _form(beside_file if self.body else {}, own.get("required", []), first)}
+            if self.raw_file:
+                content |= {media_type: {"schema": FILE} for media_type in READABLE}
+                fields = beside_file
+        operation["requestBody"] = {"required": True, "content": content}
+        parameters += [_query_parameter(name, schema) for name, schema in fields.items()]
+        if self.long_work:
+            parameters.append(_PREFER)
+            job = {JSON: {"schema": _reference(Job)}}
+            operation["responses"]["202"] = {"description": "A job, at `Location`.", "content": job}
+
+
+def complete(document: Schema) -> Schema:
+    kinds = [kind for takes in _TAKES.values() for kind in (takes.body, takes.query) if kind]
+    kinds += [Problem, ReadOptions]
+    _, ours = models_json_schema([(kind, "validation") for kind in kinds], ref_template=_REFERENCE)
+    schemas = document["components"]["schemas"] | ours["$defs"]
+    document["components"] = {
+        "schemas": {name: schemas[name] for name in sorted(schemas) if "ValidationError" not in name},
+        "securitySchemes": {"key": {"type": "http", "scheme": "bearer", "description": "KNOTWORK_API_KEY"}},
+    }
+    problem = {
+        "description": "`detail` names the cause.",
+        "content": {PROBLEM: {"schema": _reference(Problem)}},
+    }
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            if takes := _TAKES.get(operation["operationId"]):
+                takes.describe(operation, schemas)
+            operation["responses"]["default"] = problem
+            if not needs_no_key(path):
+                operation["security"] = [{"key": []}, {}]
+    return document
+
+
+def _reference(kind: type[Record]) -> Schema:
+    return {"$ref": _REFERENCE.format(model=kind.__name__)}
+
+
+def _as_text(schema: Schema) -> Schema:
+    """A field's schema in a form or a query, which have no null."""
+    options = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
+    rest = {key: value for key, value in schema.items() if key != "anyOf" and value is not None}
+    return rest | (options[0] if len(options) == 1 else {"anyOf": options} if options else {})
+
+
+def _query_parameter(name: str, schema: Schema) -> Schema:
+    schema = {key: value for key, value in _as_text(schema).items() if key != "default"}
+    return {"name": name, "in": "query", "description": schema.pop("description", ""), "schema": schema}
+
+
+def _form(fields: dict[str, Schema], required: list[str], example: Mapping[str, Any]) -> Schema:
+    properties = {"file": FILE}
+    for name, schema in fields.items():
+        # Swagger UI sends a made-up value for any field that has no example or default.
+        shown = example[name] if name in required else schema.get("default")
+        properties[name] = _as_text(schema) | {"example": "" if shown is None else shown}
+    return {"type": "object", "properties": properties, "required": ["file", *required]}

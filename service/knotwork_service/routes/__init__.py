@@ -1,0 +1,5 @@
+"""Thin routes: read a call, ask the engine, store, reply."""
+
+from knotwork_service.routes import datasets, fit, jobs, models, predict, system
+
+ROUTERS = [module.router for module in (fit, predict, datasets, models, jobs, system)]

@@ -1,0 +1,37 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from starlette.concurrency import run_in_threadpool
+
+from knotwork_service.calls import receive
+from knotwork_service.openapi import Takes
+from knotwork_service.services import Given
+from knotwork_service.storage.datasets import Dataset, DatasetPage
+from knotwork_service.storage.shelf import Paging
+from knotwork_service.tables import ReadOptions
+
+router = APIRouter(prefix="/datasets", tags=["Data sets"])
+
+
+@router.post("", status_code=201)
+@Takes(raw_file=True)
+async def upload_dataset(request: Request, services: Given) -> Dataset:
+    """Store a CSV, TSV, xlsx, Parquet or Arrow file, to use in many calls."""
+    payload = await receive(request)
+    return await run_in_threadpool(lambda: services.datasets.add(*payload.frame(payload.fields(ReadOptions))))
+
+
+@router.get("")
+def list_datasets(paging: Annotated[Paging, Query()], services: Given) -> DatasetPage:
+    return services.datasets.page(paging)
+
+
+@router.get("/{dataset}")
+def get_dataset(dataset: str, services: Given) -> Dataset:
+    return services.datasets.get(dataset)
+
+
+@router.delete("/{dataset}", status_code=204)
+def delete_dataset(dataset: str, services: Given) -> None:
+    """Remove the rows. Models fitted on them still predict."""
+    services.datasets.delete(dataset)

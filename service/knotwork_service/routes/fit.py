@@ -1,0 +1,69 @@
+from typing import Self
+
+from fastapi import APIRouter, Request, Response
+from pydantic import model_validator
+
+import knotwork
+from knotwork.records import Record, require
+from knotwork.run import Run
+from knotwork.spec import Spec
+from knotwork_service import examples
+from knotwork_service.calls import RowsCall
+from knotwork_service.descriptions import ModelDescription, describe
+from knotwork_service.openapi import Takes
+from knotwork_service.replies import long_work
+from knotwork_service.services import Services
+from knotwork_service.storage.datasets import Rows
+from knotwork_service.storage.names import Name
+from knotwork_service.tables import Reading
+
+router = APIRouter(tags=["Fit and predict"])
+
+
+class Keeping(Record):
+    """What becomes of a fitted model."""
+
+    name: Name | None = None
+    """A name for the model. If another model has it, it moves to this one."""
+    store: bool = True
+    """With false, nothing is kept and the reply has no id."""
+    keep_rows: bool = True
+    """Keep the used columns, or the link to the data set, for plots and diagnostics."""
+
+    @model_validator(mode="after")
+    def _only_the_stored_are_named(self) -> Self:
+        require(self.store or not self.name, "a model needs store=true to have a name")
+        return self
+
+
+class _WhatToFit(Record):
+    spec: Spec
+
+
+class FitCall(RowsCall, Keeping, _WhatToFit):
+    pass
+
+
+class FittedModel(ModelDescription):
+    reading: Reading | None = None
+    """How the file was read, if the rows came as one."""
+
+
+@router.post("/fit", response_model=FittedModel)
+@Takes(FitCall, examples.FITS, long_work=True)
+async def fit(request: Request) -> Response:
+    """Fit a spec to rows, and store the model. To pick a file, choose `multipart/form-data`."""
+    return await long_work(request, FitCall, _fit)
+
+
+def _fit(services: Services, call: FitCall, rows: Rows, run: Run) -> FittedModel:
+    model = knotwork.fit(call.spec, rows.table, progress=run.progress, limits=run.limits)
+    return keep(services, model, call, rows, run)
+
+
+def keep(services: Services, model: knotwork.Model, keeping: Keeping, rows: Rows, run: Run) -> FittedModel:
+    run.report(1)  # the last chance to cancel
+    about = None
+    if keeping.store:
+        about = services.models.add(model, rows if keeping.keep_rows else None, keeping.name).about
+    return FittedModel(**dict(describe(model, about, [keeping.name] if keeping.name else [])), reading=rows.reading)

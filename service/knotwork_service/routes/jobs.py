@@ -1,0 +1,17 @@
+from fastapi import APIRouter
+
+from knotwork_service.services import Given
+from knotwork_service.storage.jobs import Job
+
+router = APIRouter(prefix="/jobs", tags=["Jobs"])
+
+
+@router.get("/{id}")
+def get_job(id: str, services: Given) -> Job:
+    return services.jobs.get(id)
+
+
+@router.delete("/{id}")
+def cancel_job(id: str, services: Given) -> Job:
+    """Stop the job. One that has already ended stays as it is."""
+    return services.jobs.cancel(id)

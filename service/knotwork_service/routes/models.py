@@ -1,0 +1,89 @@
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from knotwork import Model
+from knotwork.records import Record
+from knotwork_service.calls import receive
+from knotwork_service.descriptions import ListedModel, ModelDescription, ModelSummary, describe, listed
+from knotwork_service.openapi import Takes
+from knotwork_service.replies import json_reply
+from knotwork_service.services import Given, ModelInPath, Reference
+from knotwork_service.storage.names import Name
+from knotwork_service.storage.shelf import Page, Paging
+
+router = APIRouter(tags=["Models"])
+
+
+class ModelPage(Page):
+    models: list[ListedModel]
+
+
+class Naming(Record):
+    name: Name | None = None
+    """A name for the model."""
+
+
+class NameCall(Record):
+    model: str
+    """The id, or another name, of the model to point at."""
+
+
+@router.get("/models")
+def list_models(paging: Annotated[Paging, Query()], services: Given) -> ModelPage:
+    (found, page), names = services.models.page(paging), services.models.names()
+    return ModelPage(models=[listed(about, names[about.id]) for about in found], **dict(page))
+
+
+@router.get("/models/{model}")
+def get_model(stored: ModelInPath, services: Given) -> ModelDescription:
+    return describe(stored.model, stored.about, services.models.names()[stored.about.id])
+
+
+@router.delete("/models/{model}", status_code=204)
+def delete_model(model: Reference, services: Given) -> None:
+    """Remove the model, its names and the rows kept with it."""
+    services.models.delete(model)
+
+
+@router.get("/models/{model}/summary")
+def summarise_model(stored: ModelInPath) -> ModelSummary:
+    """Coefficients and smooths as R tabulates them, or a tree's rules."""
+    return ModelSummary(**dict(stored.model.summary()), warnings=stored.model.warnings)
+
+
+@router.get("/models/{model}/export", response_model=Model)
+def export_model(stored: ModelInPath, format: Literal["json"] = "json") -> Response:
+    """The model as JSON, for `POST /models` or `knotwork.Model.load`."""
+    return json_reply(stored.model)
+
+
+@router.post("/models", status_code=201)
+@Takes(Model, query=Naming)
+async def import_model(request: Request, services: Given) -> ModelDescription:
+    """Store an exported model under a new id."""
+    payload = await receive(request)
+    name = payload.fields(Naming).name
+    stored = await run_in_threadpool(lambda: services.models.add(Model.load(payload.json()), name=name))
+    return describe(stored.model, stored.about, [name] if name else [])
+
+
+@router.put("/names/{name}")
+@Takes(NameCall, {"name": {"model": "example-gam"}})
+async def name_model(name: Name, request: Request, services: Given) -> ModelDescription:
+    """Point a name at a model. A name that is in use moves in one step, so no prediction misses."""
+    payload = await receive(request)
+
+    def point() -> ModelDescription:
+        stored = services.models.get(payload.call(NameCall).model)
+        services.models.point(name, stored.about.id)
+        return get_model(stored, services)
+
+    return await run_in_threadpool(point)
+
+
+@router.delete("/names/{name}", status_code=204)
+def delete_name(name: str, services: Given) -> None:
+    """Remove the name and keep its model."""
+    services.models.unname(name)

@@ -1,0 +1,109 @@
+from functools import lru_cache
+from typing import Any
+
+import polars as pl
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from knotwork.prediction import PredictOptions
+from knotwork.records import Notice, Record
+from knotwork_service import examples
+from knotwork_service.calls import JSON, RowsCall, receive
+from knotwork_service.errors import NotAcceptable
+from knotwork_service.openapi import FILE, Takes
+from knotwork_service.replies import json_reply
+from knotwork_service.storage.datasets import Rows
+from knotwork_service.storage.models import StoredModel
+from knotwork_service.tables import WRITABLE, Reading, write_table
+
+router = APIRouter(tags=["Fit and predict"])
+
+# A hop to a thread costs more than a small prediction, so those stay on the event loop. No method works
+# harder for a row than its size suggests, so rows × bytes bounds the time, at a millisecond or two.
+_QUICK_BODY_BYTES = 8_000
+_QUICK_ROW_BYTES = 2_000_000
+_Numbers = list[float | None]
+
+
+class _WhichModel(Record):
+    model: str
+    """An id or a name."""
+
+
+class PredictCall(RowsCall, PredictOptions, _WhichModel):
+    pass
+
+
+class Predictions(Record):
+    """Lists in input order. A row with a missing input is null."""
+
+    model: str
+    """The id of the model that answered."""
+    prediction: _Numbers
+    extrapolated: list[bool]
+    se: _Numbers | None = None
+    lower: _Numbers | None = None
+    upper: _Numbers | None = None
+    quantiles: dict[str, _Numbers] | None = None
+    terms: dict[str, _Numbers] | None = None
+    warnings: tuple[Notice, ...]
+    reading: Reading | None = None
+
+
+@router.post(
+    "/predict",
+    response_model=Predictions,
+    responses={200: {"content": {media_type: {"schema": FILE} for media_type in WRITABLE}}},
+)
+@Takes(PredictCall, examples.PREDICTIONS, raw_file=True)
+async def predict(request: Request) -> Response:
+    """Predict for new rows. `Accept` picks the reply's format. The query is for a body that is a raw file."""
+    media_type = _preferred(request.headers.get("accept") or JSON)
+    payload = await receive(request)
+    models = payload.services.models
+    if payload.size <= _QUICK_BODY_BYTES and payload.is_json and payload.services.warm.is_set():
+        call, rows = payload.call_with_rows(PredictCall)
+        stored = models.in_memory(call.model)
+        if stored and not rows.dataset and len(rows.table) * stored.size <= _QUICK_ROW_BYTES:
+            return _answer(stored, call, rows, media_type)
+
+    def answer() -> Response:
+        call, rows = payload.call_with_rows(PredictCall)
+        return _answer(models.get(call.model), call, rows, media_type)
+
+    return await run_in_threadpool(answer)
+
+
+def _answer(stored: StoredModel, call: PredictCall, rows: Rows, media_type: str) -> Response:
+    result = stored.model.predict(rows.table, call)
+    fields = ("prediction", "extrapolated", "se", "lower", "upper", "quantiles", "terms")
+    columns: dict[str, Any] = {name: values for name in fields if (values := getattr(result, name)) is not None}
+    if media_type == JSON:
+        reading = {"reading": rows.reading} if rows.reading else {}
+        return json_reply({"model": stored.about.id, **columns, "warnings": result.warnings, **reading})
+    for group in ("quantiles", "terms"):
+        columns |= {f"{group}.{name}": values for name, values in columns.pop(group, {}).items()}
+    headers = {"Knotwork-Model": stored.about.id}
+    if result.warnings:
+        headers["Knotwork-Warnings"] = ", ".join(warning.code for warning in result.warnings)
+    return Response(write_table(pl.DataFrame(columns, nan_to_null=True), media_type), 200, headers, media_type)
+
+
+@lru_cache(maxsize=64)
+def _preferred(accept: str) -> str:
+    """The format that an Accept header ranks highest. Of equals, the first named, and wildcards last."""
+    ranked = []
+    for choice in accept.lower().replace(" ", "").split(","):
+        pattern, _, quality = choice.partition(";")
+        try:
+            weight = float(quality.partition("q=")[2].partition(";")[0] or 1)
+        except ValueError:
+            continue
+        prefix = pattern.partition("*")[0]
+        matches = [
+            kind for kind in (JSON, *WRITABLE) if kind == pattern or ("*" in pattern and kind.startswith(prefix))
+        ]
+        ranked += [(weight, "*" not in pattern, kind) for kind in matches if weight > 0]
+    if not ranked:
+        raise NotAcceptable(f"Predictions come as {', '.join((JSON, *WRITABLE))}. Accept one of them.")
+    return max(ranked, key=lambda choice: choice[:2])[2]

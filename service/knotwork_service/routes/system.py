@@ -1,0 +1,34 @@
+from typing import Literal
+
+from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from knotwork.records import Record
+from knotwork_service.errors import Unavailable
+from knotwork_service.services import Given
+
+router = APIRouter(tags=["System"])
+
+
+class Health(Record):
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/health")
+async def health(services: Given) -> Health:
+    """200 once the service can fit and predict at full speed, and 503 until then."""
+    if not services.warm.is_set():
+        raise Unavailable("The kernels are still being compiled or loaded.")
+    return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(request: Request) -> PlainTextResponse:
+    """For Prometheus."""
+    return PlainTextResponse(request.app.state.monitor.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> RedirectResponse:
+    return RedirectResponse("docs")

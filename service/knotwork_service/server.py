@@ -1,0 +1,61 @@
+"""The app as a running process."""
+
+import gc
+import os
+import signal
+import sys
+from tempfile import TemporaryDirectory
+from threading import Thread
+
+import uvicorn
+from fastapi import FastAPI
+
+from knotwork_service.app import create_app
+from knotwork_service.monitoring import LOG_CONFIG, SHARED_METRICS, log
+from knotwork_service.services import Services
+from knotwork_service.settings import Settings
+from knotwork_service.warmup import warm_up
+
+
+def run(settings: Settings) -> None:
+    with TemporaryDirectory(prefix="knotwork-metrics-") as metrics:
+        if settings.workers > 1:
+            os.environ[SHARED_METRICS] = metrics
+        uvicorn.run(
+            f"{__name__}:start_worker",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
+            ws="none",
+            log_config=LOG_CONFIG,
+            log_level=settings.log_level,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=settings.shutdown_seconds,
+            timeout_worker_healthcheck=60,
+        )
+
+
+def start_worker() -> FastAPI:
+    """Workers are fresh processes, so they take their settings from the environment."""
+    services = Services.open(Settings())
+    log.setLevel(services.settings.log_level.upper())
+    # While a fit runs Python code, the event loop waits this long for the GIL after every system call.
+    sys.setswitchinterval(0.0005)
+    Thread(target=_get_ready, args=(services,), daemon=True).start()
+    return create_app(services)
+
+
+def _get_ready(services: Services) -> None:
+    try:
+        for name, model in warm_up().items():
+            services.models.add_sample(name, model)
+    except Exception:
+        log.exception("The kernels could not be loaded")
+        os.kill(os.getpid(), signal.SIGTERM)
+        return
+    gc.freeze()  # a full collection of the libraries' objects would stall every request for 0.1 s
+    services.warm.set()
+    log.info("Ready")

@@ -1,0 +1,61 @@
+"""The collaborators that routes are given."""
+
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Annotated, Self
+
+from fastapi import Depends, Path, Request
+
+from knotwork_service.settings import Settings
+from knotwork_service.storage.cache import Cache
+from knotwork_service.storage.datasets import Datasets
+from knotwork_service.storage.disk import Disk
+from knotwork_service.storage.jobs import Jobs
+from knotwork_service.storage.models import Models, StoredModel
+from knotwork_service.work import Lane
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    disk: Disk
+    datasets: Datasets
+    models: Models
+    jobs: Jobs
+    lane: Lane
+    """For long work whose caller waits. Jobs have their own, so they never hold up a small fit."""
+    warm: Event = field(default_factory=Event)
+    """Set once every kernel is compiled or loaded."""
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self:
+        def lane(threads: int) -> Lane:
+            return Lane(threads, settings.queue_length, settings.time_limit_seconds)
+
+        disk, cache = Disk(settings.data_dir), Cache(settings.cache_bytes)
+        datasets = Datasets(disk, cache)
+        jobs = Jobs(disk, lane(settings.concurrent_jobs), settings.job_retention_seconds)
+        return cls(settings, disk, datasets, Models(disk, cache, datasets), jobs, lane(settings.concurrent_fits))
+
+    def close(self) -> None:
+        self.jobs.close()
+        self.lane.close()
+        self.disk.close()
+
+
+async def services_of(request: Request) -> Services:
+    """It is async only so that FastAPI does not start a thread for it."""
+    services: Services = request.app.state.services
+    return services
+
+
+Given = Annotated[Services, Depends(services_of)]
+Reference = Annotated[str, Path(description="A model's id or name.", examples=["example-gam"])]
+
+
+def _model_in_path(model: Reference, services: Given) -> StoredModel:
+    return services.models.get(model)
+
+
+ModelInPath = Annotated[StoredModel, Depends(_model_in_path)]
+"""For routes under /models/{model}. Its rows are `services.models.training_rows(stored)`."""

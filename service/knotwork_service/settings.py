@@ -1,0 +1,63 @@
+"""Everything an operator can set. Each field is also the environment variable KNOTWORK_<FIELD>."""
+
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from knotwork import Limits
+from knotwork.records import require
+from knotwork_service.tables import TableLimits
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="KNOTWORK_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    data_dir: Path = Path("knotwork-data")
+    workers: PositiveInt = 1
+    api_key: SecretStr | None = None
+    log_level: Literal["info", "warning", "error"] = "info"
+    cache_bytes: NonNegativeInt = 2**30
+
+    concurrent_fits: PositiveInt = 4
+    concurrent_jobs: PositiveInt = 2
+    queue_length: NonNegativeInt = 64
+    time_limit_seconds: PositiveFloat = 3600
+    job_retention_seconds: PositiveFloat = 7 * 86_400
+    shutdown_seconds: NonNegativeInt = 20
+
+    max_body_bytes: PositiveInt = 2**30
+    max_json_bytes: PositiveInt = 2**28  # lower, because parsed JSON takes many times its size
+    max_unpacked_bytes: PositiveInt = TableLimits.unpacked_bytes
+    max_rows: PositiveInt = TableLimits.rows
+    max_columns: PositiveInt = TableLimits.columns
+    max_coefficients: PositiveInt = Limits.coefficients
+    max_formula_length: PositiveInt = Limits.formula_length
+    max_fits: PositiveInt = Limits.fits
+
+    @model_validator(mode="after")
+    def _open_only_with_a_key(self) -> Self:
+        require(
+            self.api_key or is_loopback(self.host),
+            f"Other machines could reach {self.host!r}. Set KNOTWORK_API_KEY, or bind 127.0.0.1.",
+        )
+        return self
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_coefficients, self.max_formula_length, self.max_fits)
+
+    @property
+    def table_limits(self) -> TableLimits:
+        return TableLimits(self.max_rows, self.max_columns, self.max_unpacked_bytes)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,112 @@
+"""Work that goes on after its request is answered. Any process can report on a job, or cancel it."""
+
+import math
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from knotwork.records import Record
+from knotwork_service.errors import Busy, Cancelled, NotFound, Problem, Unavailable, problem_of
+from knotwork_service.storage.disk import Disk, hold, is_held
+from knotwork_service.storage.shelf import Shelf
+from knotwork_service.work import Lane, Work
+
+_REPORT_SECONDS = 0.25
+_LOST = Unavailable("The server stopped, or could not write to its disk, before this ended. Send it again.")
+
+
+class Job(Record):
+    id: str
+    created: datetime
+    status: Literal["queued", "running", "done", "failed", "cancelled"] = "queued"
+    progress: float = 0
+    """From 0 to 1."""
+    result: dict[str, Any] | None = None
+    """Once done: the reply that the call would have given."""
+    error: Problem | None = None
+    """Once failed: the problem that the call would have given."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class Jobs:
+    """A job's process holds a lock on its folder, so an unfinished job that nobody holds has failed."""
+
+    def __init__(self, disk: Disk, lane: Lane, retention: float) -> None:
+        self._disk, self._lane, self._retention = disk, lane, retention
+        self._shelf = Shelf(disk, "job", Job)
+        self._futures: dict[str, Future[Record]] = {}
+
+    def start(self, work: Work[Record]) -> Job:
+        self._forget_old()
+        job = Job(id=self._shelf.new_id(), created=datetime.now(UTC))
+        reported = -math.inf
+
+        def report(done: float) -> None:
+            nonlocal reported
+            if done >= 1 or time.monotonic() > reported + _REPORT_SECONDS:
+                reported = time.monotonic()
+                if self._update(job.id, status="running", progress=float(done)).has_ended:
+                    raise Cancelled
+
+        def finish(future: Future[Record]) -> None:
+            with lock:
+                del self._futures[job.id]
+                self._record_outcome(job.id, future)
+
+        with self._shelf.adding(job.id, job) as folder:
+            lock = hold(folder)
+        try:
+            future = self._futures[job.id] = self._lane.submit(work, report)
+        except Busy:
+            with lock:
+                self._shelf.remove(job.id)
+            raise
+        future.add_done_callback(finish)
+        return job
+
+    def get(self, id: str) -> Job:
+        is_alive = is_held(self._shelf.folder(id))  # asked first, since the job may end at any moment
+        job = self._shelf.about(id)
+        if is_alive or job.has_ended:
+            return job
+        return job.model_copy(update={"status": "failed", "error": problem_of(_LOST)})
+
+    def cancel(self, id: str) -> Job:
+        job = self._update(id, status="cancelled")
+        if future := self._futures.get(id):
+            future.cancel()  # frees its place in the queue
+        return job
+
+    def close(self) -> None:
+        self._lane.close()
+
+    def _record_outcome(self, id: str, future: Future[Record]) -> None:
+        if future.cancelled():
+            return
+        try:
+            self._update(id, status="done", progress=1.0, result=future.result().model_dump(mode="json"))
+        except Exception as error:
+            self._update(id, status="failed", error=problem_of(error))
+
+    def _update(self, id: str, **fields: Any) -> Job:
+        """A job that has ended never changes, and one that is storing its result cannot be cancelled."""
+        with self._disk.locked():
+            job = self.get(id)
+            is_storing = job.progress >= 1 and fields["status"] == "cancelled"
+            if not job.has_ended and not is_storing:
+                job = job.model_copy(update=fields)
+                self._shelf.rewrite(id, job)
+            return job
+
+    def _forget_old(self) -> None:
+        oldest = self._shelf.first_id_at(time.time() - self._retention)
+        for id in self._shelf.ids():
+            if id < oldest:
+                with suppress(NotFound):
+                    if not is_held(self._shelf.folder(id)):
+                        self._shelf.remove(id)

@@ -1,0 +1,177 @@
+"""The registry of fitted models: memory over joblib files."""
+
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from knotwork import Model
+from knotwork.data import Column, Table
+from knotwork.formula.terms import used_columns
+from knotwork.records import Notice, Record, read_only, require
+from knotwork.results import Metrics
+from knotwork.spec import Spec
+from knotwork_service.errors import CannotStore, NotFound, RowsGone
+from knotwork_service.storage.cache import Cache
+from knotwork_service.storage.datasets import Datasets, Rows
+from knotwork_service.storage.disk import Disk
+from knotwork_service.storage.names import Names
+from knotwork_service.storage.shelf import Page, Paging, Shelf
+
+_OBJECT_BYTES = 30_000  # roughly what a small model's Python objects add to its arrays
+
+
+class About(Record):
+    """Enough for a listing, which then opens no model."""
+
+    id: str
+    created: datetime
+    spec: Spec
+    metrics: Metrics
+    warnings: tuple[Notice, ...]
+    dataset: str | None
+    dataset_parts: int
+    """How many parts the data set had then."""
+    checksums: dict[str, int]
+    """The CRC-32 of each joblib file."""
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    about: About
+    model: Model
+    size: int
+    """Bytes in memory."""
+
+
+class Models:
+    """A `reference` is an id or a name."""
+
+    def __init__(self, disk: Disk, cache: Cache, datasets: Datasets) -> None:
+        self._disk, self._cache, self._datasets = disk, cache, datasets
+        self._shelf = Shelf(disk, "model", About)
+        self._names = Names(disk)
+        self._samples: dict[str, StoredModel] = {}
+
+    def add(self, model: Model, rows: Rows | None = None, name: str | None = None) -> StoredModel:
+        """Rows from a data set are referred to. Of any others, the used columns are kept."""
+        id = self._shelf.new_id()
+        stored, files = _pack(id, model, rows)
+        with self._shelf.adding(id, stored.about) as folder:
+            for file, content in files.items():
+                (folder / file).write_bytes(content)
+        if name is not None:
+            try:
+                self.point(name, id)
+            except CannotStore:
+                self._shelf.remove(id)
+                raise
+        self._cache.put((id,), stored, stored.size)
+        return stored
+
+    def add_sample(self, name: str, model: Model) -> None:
+        """An unlisted model that answers to `name` while no stored one does, so every example runs alone."""
+        self._samples[name] = _pack(name, model, None)[0]
+
+    def in_memory(self, reference: str) -> StoredModel | None:
+        """The model, if it need not be loaded. The disk still says whether it exists."""
+        stored: StoredModel | None = self._cache.get((self._id(reference),))
+        return stored
+
+    def get(self, reference: str) -> StoredModel:
+        if reference in self._samples and self._names.get(reference) is None:
+            return self._samples[reference]
+        id = self._id(reference)
+        stored: StoredModel | None = self._cache.get((id,))
+        if stored is None:
+            about = self._shelf.about(id)
+            with self._shelf.reading(id) as folder:
+                file = folder / "model.joblib"
+                stored = StoredModel(about, Model.load(_load(file, about)), file.stat().st_size + _OBJECT_BYTES)
+            self._cache.put((id,), stored, stored.size)
+        return stored
+
+    def training_rows(self, stored: StoredModel) -> Table:
+        """The rows as they were given to the fit. Raises RowsGone."""
+        about = stored.about
+        if "rows.joblib" in about.checksums:
+            with self._shelf.reading(about.id) as folder:
+                kept = _load(folder / "rows.joblib", about)
+            columns = {name: Column(read_only(c["values"]), c["kind"], c["levels"]) for name, c in kept.items()}
+            return Table(list(columns), len(next(iter(columns.values())).values), columns.__getitem__)
+        if about.dataset is None:
+            raise RowsGone(f"This needs the training rows, and model {about.id} kept none. Fit it again.")
+        try:
+            return self._datasets.table(self._datasets.get(about.dataset), range(about.dataset_parts))
+        except NotFound:
+            raise RowsGone(f"This needs the training rows, and data set {about.dataset} is deleted.") from None
+
+    def page(self, paging: Paging) -> tuple[list[About], Page]:
+        return self._shelf.page(paging)
+
+    def delete(self, reference: str) -> None:
+        id = self._id(reference)
+        self._shelf.remove(id)
+        self._cache.forget(id)
+        with self._disk.locked():
+            for name in self.names()[id]:
+                self._names.remove(name)
+
+    def names(self) -> defaultdict[str, list[str]]:
+        """The names of each id."""
+        names = defaultdict(list)
+        for name, id in self._names.items():
+            names[id].append(name)
+        return names
+
+    def point(self, name: str, id: str) -> None:
+        with self._disk.locked():
+            self._names.point(name, self._id(id))
+
+    def unname(self, name: str) -> None:
+        with self._disk.locked():
+            self._names.remove(name)
+
+    def _id(self, reference: str) -> str:
+        id = self._names.get(reference) or reference
+        if id not in self._shelf:
+            raise self._shelf.missing(reference)
+        return id
+
+
+def _pack(id: str, model: Model, rows: Rows | None) -> tuple[StoredModel, dict[str, bytes]]:
+    files = {"model.joblib": _dump(model.model_dump())}
+    dataset = rows and rows.dataset
+    if rows and not dataset:
+        used = {name: rows.table[name] for name in used_columns(model.spec)}
+        files["rows.joblib"] = _dump(
+            {name: {"values": c.values, "kind": c.kind, "levels": c.levels} for name, c in used.items()}
+        )
+    about = About(
+        id=id,
+        created=datetime.now(UTC),
+        spec=model.spec,
+        metrics=model.metrics,
+        warnings=model.warnings,
+        dataset=dataset.id if dataset else None,
+        dataset_parts=len(dataset.parts) if dataset else 0,
+        checksums={file: zlib.crc32(content) for file, content in files.items()},
+    )
+    return StoredModel(about, model, len(files["model.joblib"]) + _OBJECT_BYTES), files
+
+
+def _dump(plain: Any) -> bytes:
+    buffer = BytesIO()
+    joblib.dump(plain, buffer)
+    return buffer.getvalue()
+
+
+def _load(file: Path, about: About) -> Any:
+    content = file.read_bytes()
+    require(zlib.crc32(content) == about.checksums[file.name], "the checksum differs")
+    return joblib.load(BytesIO(content))

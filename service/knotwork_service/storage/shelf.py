@@ -1,0 +1,122 @@
+"""Things of one kind, each in a folder named by its id and described by an `about.json`."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from secrets import token_hex
+from typing import Annotated, Generic, TypeVar
+
+import orjson
+from pydantic import Field
+
+from knotwork.records import Record, require
+from knotwork_service.errors import Damaged, NotFound
+from knotwork_service.storage.disk import Disk
+
+_About = TypeVar("_About", bound=Record)
+_FORMAT = 1
+
+
+class Paging(Record):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    after: str = ""
+    """The `next` of the page before."""
+
+
+class Page(Record):
+    """Newest first."""
+
+    total: int
+    next: str | None
+    """Pass this as `after` for the next page. Null on the last."""
+    damaged: tuple[str, ...]
+    """The ids on this page whose files cannot be read. They can still be deleted."""
+
+
+class Shelf(Generic[_About]):
+    def __init__(self, disk: Disk, noun: str, about: type[_About]) -> None:
+        self._disk, self._noun, self._about = disk, noun, about
+        self._root = disk.folder(noun.replace(" ", "") + "s")
+        self.is_id = re.compile(noun[0] + "_[0-9a-f]{24}").fullmatch
+
+    def new_id(self) -> str:
+        """Ids sort by time, so a listing opens only the folders on its page."""
+        return self.first_id_at(time.time()) + token_hex(5)
+
+    def first_id_at(self, seconds: float) -> str:
+        return f"{self._noun[0]}_{int(max(seconds, 0) * 1e6):014x}"
+
+    def ids(self) -> list[str]:
+        return sorted(filter(self.is_id, os.listdir(self._root)), reverse=True)  # noqa: PTH208 (5× faster)
+
+    def __contains__(self, id: str) -> bool:
+        return bool(self.is_id(id)) and os.access(f"{self._root}/{id}", os.F_OK)
+
+    def folder(self, id: str) -> Path:
+        """The only way from a caller's text to a path."""
+        if id not in self:
+            raise self.missing(id)
+        return self._root / id
+
+    def missing(self, reference: str) -> NotFound:
+        return NotFound(f"There is no {self._noun} {reference!r}. It may have been deleted.")
+
+    @contextmanager
+    def adding(self, id: str, about: _About) -> Iterator[Path]:
+        """A folder to fill. It appears with all its files, or not at all."""
+        with self._disk.draft(self._root / id) as draft:
+            draft.mkdir()
+            (draft / "about.json").write_text(_as_stored(about), encoding="utf-8")
+            yield draft
+
+    @contextmanager
+    def reading(self, id: str) -> Iterator[Path]:
+        """The folder. Failing to read it means that it has just been deleted, or else that it is damaged."""
+        folder = self.folder(id)
+        try:
+            yield folder
+        except MemoryError:
+            raise
+        except Exception as error:
+            if id not in self:
+                raise self.missing(id) from None
+            raise Damaged(
+                f"The files of {self._noun} {id} are damaged, or were written by a later release. "
+                "Restore them from a backup, or delete it."
+            ) from error
+
+    def about(self, id: str) -> _About:
+        with self.reading(id) as folder:
+            fields = orjson.loads((folder / "about.json").read_bytes())
+            require(fields.pop("format") <= _FORMAT, "written by a later release")
+            return self._about.model_validate(fields)
+
+    def rewrite(self, id: str, about: _About) -> None:
+        self._disk.write(self.folder(id) / "about.json", _as_stored(about))
+
+    def remove(self, id: str) -> None:
+        try:
+            self._disk.remove(self.folder(id))
+        except FileNotFoundError:
+            raise self.missing(id) from None
+
+    def page(self, paging: Paging) -> tuple[list[_About], Page]:
+        ids = self.ids()
+        ahead = [id for id in ids if id < paging.after] if paging.after else ids
+        found, damaged = [], []
+        for id in ahead[: paging.limit]:
+            try:
+                found.append(self.about(id))
+            except Damaged:
+                damaged.append(id)
+            except NotFound:
+                continue
+        last = ahead[paging.limit - 1] if len(ahead) > paging.limit else None
+        return found, Page(total=len(ids), next=last, damaged=tuple(damaged))
+
+
+def _as_stored(about: Record) -> str:
+    return orjson.dumps({"format": _FORMAT, **about.model_dump(mode="json")}).decode()

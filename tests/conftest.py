@@ -1,0 +1,67 @@
+"""The real app on a fresh data folder: in this process, or listening on loopback."""
+
+import os
+import socket
+import threading
+from contextlib import ExitStack, contextmanager
+
+import pytest
+import uvicorn
+from fastapi.testclient import TestClient
+
+from knotwork_service.app import create_app
+from knotwork_service.services import Services
+from knotwork_service.settings import Settings
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_settings_from_outside():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("KNOTWORK_")]:
+            patch.delenv(name)
+        yield
+
+
+def _app(data_dir, **settings):
+    services = Services.open(Settings(data_dir=data_dir, **settings))
+    services.warm.set()  # tests compile only the kernels that they use
+    return create_app(services)
+
+
+@contextmanager
+def _listening(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+    with socket.socket(proto=socket.IPPROTO_TCP) as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def data_dir(tmp_path):
+    return tmp_path / "data [1]"  # a name that would go wrong as a glob
+
+
+@pytest.fixture
+def start_api(data_dir):
+    """`start_api(**settings)` gives a test client. A second is another worker on the same folder."""
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(TestClient(_app(data_dir, **settings), "http://localhost"))
+
+
+@pytest.fixture
+def api(start_api):
+    return start_api()
+
+
+@pytest.fixture
+def server_url(data_dir):
+    """For callers that need a socket: curl, a browser, the Python client."""
+    with _listening(_app(data_dir)) as url:
+        yield url

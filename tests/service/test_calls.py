@@ -1,0 +1,153 @@
+"""Fitting and predicting, in every way that a call can be written."""
+
+import io
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+import knotwork
+from knotwork_service import examples
+from tests.service.helpers import NEW, ROWS, SPEC, fit, ok, predict, refused
+
+PARQUET = "application/vnd.apache.parquet"
+CSV = pl.DataFrame(ROWS).write_csv().encode()
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return knotwork.fit(SPEC, ROWS).predict(NEW, interval="confidence")
+
+
+def test_the_service_gives_the_engines_answers(api, expected):
+    model = fit(api)
+    assert model["metrics"]["n"] == 120
+    assert [(column["name"], column["range"], column["levels"]) for column in model["inputs"]] == [
+        ("age", [min(ROWS["age"]), max(ROWS["age"])], None),
+        ("site", None, ["east", "north", "south"]),
+    ]
+    assert ok(predict(api, model["id"], interval="confidence")) == {
+        "model": model["id"],
+        "warnings": [],
+        "extrapolated": [False, False, True],
+        **{name: getattr(expected, name).tolist() for name in ("prediction", "se", "lower", "upper")},
+    }
+
+
+def test_a_large_call_gives_what_a_small_one_does(api, expected):
+    many = {name: values * 2000 for name, values in NEW.items()}
+    assert ok(predict(api, fit(api)["id"], data=many))["prediction"] == expected.prediction.tolist() * 2000
+
+
+def test_rows_may_come_in_any_way(api, expected):
+    spec, file = json.dumps(SPEC), {"file": ("wages.csv", CSV, "application/octet-stream")}
+    body = json.dumps({"spec": SPEC, "data": ROWS}).encode()
+    models = [
+        fit(api, data=pl.DataFrame(ROWS).to_dicts()),
+        fit(api, dataset=ok(api.post("/datasets", content=CSV))["id"]),
+        fit(api, dataset=ok(api.post("/datasets", files=file))["id"]),
+        ok(api.post("/fit", data={"spec": spec, "name": "", "store": "true"}, files=file)),
+        ok(api.post("/fit", files={"data": file["file"], "spec": ("spec.json", spec)})),
+        ok(api.post("/fit", params={"spec": spec}, content=CSV, headers={"Content-Type": "text/csv"})),
+        ok(api.post("/fit", content=body, headers={"Content-Type": "application/x-www-form-urlencoded"})),
+        ok(api.post("/fit", content=b"\xef\xbb\xbf\r\n" + body)),
+    ]
+    for model in models:
+        np.testing.assert_allclose(ok(predict(api, model["id"]))["prediction"], expected.prediction, 1e-12)
+
+
+def test_a_form_takes_reading_options_and_the_reply_says_how_the_file_was_read(api):
+    text = pl.DataFrame(ROWS).with_columns(site=pl.lit("Köln")).write_csv(separator=";").encode("cp1252")
+    fields = {"spec": json.dumps(SPEC), "encoding": "cp1252", "decimal": "point"}
+    model = ok(api.post("/fit", data=fields, files={"file": ("w.csv", text)}))
+    assert (model["reading"]["delimiter"], model["inputs"][1]["levels"]) == (";", ["Köln"])
+
+
+@pytest.mark.parametrize(
+    ("accept", "read"),
+    [
+        ("text/csv", pl.read_csv),
+        ("*/*, text/*;q=0.1, text/csv; charset=utf-8", pl.read_csv),
+        (f"application/json;q=0.5, {PARQUET}", pl.read_parquet),
+        ("application/vnd.apache.arrow.file", pl.read_ipc),
+        ("application/vnd.apache.arrow.stream", pl.read_ipc_stream),
+    ],
+)
+def test_accept_picks_the_format(api, expected, accept, read):
+    model, file = fit(api, name="wages"), io.BytesIO()
+    pl.DataFrame(NEW).vstack(pl.DataFrame({"age": [None], "site": ["east"]})).write_parquet(file)
+    headers = {"Content-Type": PARQUET, "Accept": accept}
+    reply = api.post("/predict?model=wages&interval=confidence", content=file.getvalue(), headers=headers)
+    frame = read(reply.content)
+    assert frame.columns == ["prediction", "extrapolated", "se", "lower", "upper"]
+    assert frame["upper"].to_list() == [*expected.upper, None]
+    assert reply.headers["Knotwork-Model"] == model["id"]
+
+
+def test_a_browser_gets_json_and_an_unknown_format_is_refused(api):
+    body = {"model": fit(api)["id"], "data": NEW}
+    assert ok(api.post("/predict", json=body, headers={"Accept": "text/html,*/*;q=0.8"}))["prediction"]
+    assert "text/csv" in refused(api.post("/predict", json=body, headers={"Accept": "image/png"}), 406)
+
+
+@pytest.mark.parametrize(
+    ("request_", "naming"),
+    [
+        ({"json": {"spec": SPEC}}, "exactly one way"),
+        ({"json": {"spec": SPEC, "data": ROWS, "dataset": "d"}}, "exactly one way"),
+        ({"json": {"spec": SPEC, "data": ROWS, "nmae": "a"}}, "nmae"),
+        ({"json": {"spec": {**SPEC, "cp": 7}, "data": ROWS}}, "cp"),
+        ({"json": {"spec": {**SPEC, "y": "Wage"}, "data": ROWS}}, "Did you mean 'wage'"),
+        ({"json": {"spec": SPEC, "data": ROWS, "name": "../a"}}, "name"),
+        ({"json": {"spec": SPEC, "data": ROWS, "name": "m_" + "0" * 24}}, "not an id"),
+        ({"json": {"spec": SPEC, "data": ROWS, "name": "a", "store": False}}, "store"),
+        ({"json": {"spec": SPEC, "data": "wages.csv"}}, "rows as columns"),
+        ({"json": [1]}, "JSON object"),
+        ({"content": '{"data": {"age": [NaN]}}'}, "null"),
+        ({"content": '{"data": {"age": [-Infinity]}}'}, "null"),
+        ({"content": b'{"data": "\xff"}'}, "not valid JSON"),
+        ({"content": '{"data": ' + "[" * 5000}, "not valid JSON"),
+        ({}, "spec"),
+        ({"files": {"file": ("a.csv", CSV)}, "data": {"spec": "{method: tree}"}}, "spec is not valid JSON"),
+        ({"files": {"file": (None, "a.csv")}}, "file=@"),
+        ({"files": [("file", ("a.csv", CSV))] * 2}, "one file"),
+    ],
+)
+def test_a_bad_call_is_a_problem_that_names_the_cause(api, request_, naming):
+    assert naming in refused(api.post("/fit", **request_), 422)
+
+
+def test_the_frameworks_own_errors_are_problems_too(api):
+    refused(api.get("/nowhere"), 404)
+    refused(api.get("/fit"), 405)
+    refused(api.post("/fit", content="x", headers={"Content-Type": "multipart/form-data"}), 400)
+    assert "limit" in refused(api.get("/models?limit=nan"), 422)
+
+
+@pytest.mark.parametrize("name", examples.FITS)
+def test_every_example_fits_and_its_export_predicts_the_same(api, name):
+    example = examples.FITS[name]
+    assert ok(api.post("/fit", json=example))["warnings"] == []
+    exported = api.get(f"/models/{example['name']}/export").content
+    assert ok(api.post("/models?name=copy", content=exported))["names"] == ["copy"]
+    first, second = (
+        ok(predict(api, model, data=example["data"], interval="confidence")) | {"model": None}
+        for model in (example["name"], "copy")
+    )
+    assert first == second
+    assert ok(api.get("/models/copy/summary")) == ok(api.get(f"/models/{example['name']}/summary"))
+
+
+def test_a_doubt_about_a_model_is_in_every_reply_about_it(api):
+    rows = {"x": list(range(40)), "y": [0] * 20 + [1] * 20}
+    model = fit(api, spec={"method": "linear", "y": "y", "x": "x", "family": "binomial"}, data=rows, name="m")
+    replies = [
+        model,
+        ok(predict(api, "m", data=rows)),
+        ok(api.get("/models"))["models"][0],
+        *(ok(api.get(f"/models/m{part}")) for part in ("", "/summary", "/export")),
+    ]
+    assert all("separation" in [warning["code"] for warning in reply["warnings"]] for reply in replies)
+    as_file = api.post("/predict", json={"model": "m", "data": rows}, headers={"Accept": "text/csv"})
+    assert "separation" in as_file.headers["Knotwork-Warnings"]

@@ -1,0 +1,39 @@
+import pandas as pd
+import polars as pl
+import pytest
+
+import knotwork
+from knotwork_service.client import Client, ServiceError
+from tests.service.helpers import NEW, ROWS, SPEC
+
+
+@pytest.fixture
+def client(server_url):
+    with Client(server_url) as client:
+        yield client
+
+
+def test_every_kind_of_table_gives_the_engines_answers(client):
+    rows = {**ROWS, "site": [None, *ROWS["site"][1:]]}
+    expected = knotwork.fit(SPEC, rows).predict(NEW, interval="prediction", level=0.8)
+    pandas = pd.DataFrame(rows).assign(day=pd.Timestamp("2024-01-01"), flag=pd.array([True, None] * 60))
+    for table in (rows, pl.DataFrame(rows).to_dicts(), pandas, pandas.convert_dtypes(), client.upload(rows)):
+        model = client.fit(SPEC, table, keep_rows=False)
+        frame = client.predict(model, pl.DataFrame(NEW), interval="prediction", level=0.8)
+        assert (model.metrics.n, frame["lower"].to_list()) == (119, expected.lower.tolist())
+
+
+def test_a_model_through_its_life(client):
+    model = client.fit(knotwork.spec.read_spec(SPEC), ROWS, name="first")
+    client.name("live", model)
+    assert client.model("live").names == ["first", "live"]
+    assert len(client.summary(model).rules) == model.metrics.leaves
+    client.delete(model)
+    with pytest.raises(ServiceError, match="no model 'live'") as error:
+        client.predict("live", NEW)
+    assert error.value.status == 404
+
+
+def test_a_failed_job_raises_the_servers_message(client):
+    with pytest.raises(ServiceError, match="Did you mean 'wage'"):
+        client.fit({**SPEC, "y": "wages"}, ROWS)

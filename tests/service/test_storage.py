@@ -1,0 +1,171 @@
+"""Models, names and data sets over time. A second `start_api()` is a restart, or another worker."""
+
+import errno
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+import pytest
+
+import knotwork
+from knotwork_service.errors import RowsGone, problem_of
+from knotwork_service.storage.cache import Cache
+from tests.service.helpers import ROWS, SPEC, fit, ok, predict, refused
+
+CSV = pl.DataFrame(ROWS).write_csv()
+
+
+def files(folder):
+    return {path for path in folder.rglob("*") if path.is_file() and path.name != "lock"}
+
+
+def training_rows(api, reference):
+    models = api.app.state.services.models
+    return models.training_rows(models.get(reference))
+
+
+def test_workers_agree_on_fits_names_and_deletions(start_api):
+    one, other = start_api(), start_api()
+    first, second = fit(one, name="wages"), fit(one, spec={**SPEC, "cp": 0.5})
+    assert ok(predict(other, "wages")) == ok(predict(one, first["id"]))
+    assert ok(other.get("/models/wages")) | {"reading": None} == first
+
+    assert ok(one.put("/names/wages", json={"model": second["id"]}))["names"] == ["wages"]
+    assert ok(predict(other, "wages"))["model"] == second["id"]
+    assert ok(other.get(f"/models/{first['id']}"))["names"] == []
+
+    ok(one.delete("/models/wages"))
+    for gone in ("wages", second["id"]):
+        assert gone in refused(predict(other, gone), 404)
+    assert [model["id"] for model in ok(other.get("/models"))["models"]] == [first["id"]]
+
+
+def test_a_name_always_answers_while_it_moves(api):
+    ids = [fit(api, name="live")["id"] for _ in range(2)]
+    with ThreadPoolExecutor(1) as pool:
+        moving = pool.submit(lambda: [ok(api.put("/names/live", json={"model": id})) for id in ids * 10])
+        while not moving.done():
+            assert ok(predict(api, "live"))["model"] in ids
+    moving.result()
+
+
+def test_names_differ_by_case_and_go_without_their_model(api):
+    lower, upper = fit(api, name="wages"), fit(api, name="Wages")
+    ok(api.delete("/names/Wages"))
+    refused(api.delete("/names/Wages"), 404)
+    listed = [(model["id"], model["names"]) for model in ok(api.get("/models"))["models"]]
+    assert listed == [(upper["id"], []), (lower["id"], ["wages"])]
+
+
+@pytest.mark.parametrize("reference", ["..", "../names", "/etc", "a\0b", "", "é" * 500])
+def test_a_reference_is_never_a_path(api, reference):
+    refused(predict(api, reference), 404)
+    refused(api.post("/fit", json={"spec": SPEC, "dataset": reference}), 404)
+
+
+def test_pages_cover_every_model_once_newest_first(api):
+    ids, seen, after = [fit(api)["id"] for _ in range(6)], [], ""
+    while after is not None:
+        page = ok(api.get("/models", params={"limit": 2, "after": after}))
+        assert (page["total"], len(page["models"])) == (6, 2)
+        seen, after = seen + [model["id"] for model in page["models"]], page["next"]
+    assert seen == ids[::-1]
+
+
+def test_inline_rows_are_kept_in_the_used_columns_only_and_go_with_the_model(start_api, data_dir):
+    rows = {**ROWS, "age": [None, *ROWS["age"][1:]], "note": ["confidential"] * 120}
+    model = fit(start_api(), data=rows, name="wages")
+    api = start_api()
+    kept = training_rows(api, "wages")
+    assert (kept.names, len(kept)) == (["wage", "age", "site"], 120)
+    assert knotwork.fit(SPEC, kept).metrics.model_dump() == model["metrics"]
+    assert not any(b"confidential" in path.read_bytes() for path in files(data_dir))
+    ok(api.delete("/models/wages"))
+    assert files(data_dir) == set()
+
+
+def test_nothing_is_kept_that_was_not_asked_for(api, data_dir):
+    assert fit(api, store=False)["id"] is None
+    assert files(data_dir) == set()
+    model = fit(api, keep_rows=False)
+    assert {path.name for path in files(data_dir)} == {"about.json", "model.joblib"}
+    with pytest.raises(RowsGone) as gone:
+        training_rows(api, model["id"])
+    assert problem_of(gone.value).status == 409
+
+
+def test_deleting_a_data_set_removes_its_rows_and_spares_predictions(start_api, data_dir):
+    api, other = start_api(), start_api()
+    dataset = ok(api.post("/datasets", content=CSV))
+    assert (dataset["rows"], [c["type"] for c in dataset["columns"]]) == (120, ["number", "number", "text"])
+    assert ok(other.get("/datasets"))["datasets"] == [dataset] == [ok(api.get(f"/datasets/{dataset['id']}"))]
+    model = fit(api, dataset=dataset["id"])
+    assert training_rows(api, model["id"])["wage"].values.tolist() == ROWS["wage"]
+
+    ok(other.delete(f"/datasets/{dataset['id']}"))
+    assert {path.name for path in files(data_dir)} == {"about.json", "model.joblib"}
+    assert ok(predict(other, model["id"])) == ok(predict(api, model["id"]))
+    refused(api.post("/fit", json={"spec": SPEC, "dataset": dataset["id"]}), 404)
+    with pytest.raises(RowsGone):
+        training_rows(api, model["id"])
+
+
+@pytest.mark.parametrize("file", ["about.json", "model.joblib"])
+@pytest.mark.parametrize("harm", [lambda b: b"", lambda b: b[:-50] + bytes([b[-50] ^ 0x80]) + b[-49:]])
+def test_a_damaged_file_spoils_only_its_model(start_api, data_dir, file, harm):
+    first = start_api()
+    damaged, sound = fit(first)["id"], fit(first)["id"]
+    path = data_dir / "models" / damaged / file
+    path.write_bytes(harm(path.read_bytes()))
+    api = start_api()
+    assert "damaged" in refused(predict(api, damaged), 410)
+    ok(predict(api, sound))
+    assert ok(api.get("/models"))["damaged"] == [damaged] * (file == "about.json")
+    ok(api.delete(f"/models/{damaged}"))
+
+
+@pytest.mark.parametrize("failing_write", [0, 1, 2, 3, 5])  # three files, their folder, and the name
+def test_a_full_disk_is_a_clear_error_that_leaves_nothing(api, data_dir, monkeypatch, failing_write):
+    kept = fit(api, name="wages")
+    before, writes, fsync = files(data_dir), iter(range(99)), os.fsync
+
+    def fsync_or_fail(descriptor):
+        if next(writes) == failing_write:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync_or_fail)
+    assert "No space" in refused(api.post("/fit", json={"spec": SPEC, "data": ROWS, "name": "wages"}), 507)
+    assert files(data_dir) == before
+    assert ok(predict(api, "wages"))["model"] == kept["id"]
+
+
+def test_a_start_clears_the_drafts_of_dead_processes_only(start_api, data_dir):
+    running = start_api()
+    (data_dir / "scratch" / "dead" / "draft").mkdir(parents=True)
+    start_api()
+    assert not (data_dir / "scratch" / "dead").exists()
+    fit(running)
+
+
+def test_memory_is_bounded_and_what_left_it_comes_back_from_disk(start_api):
+    api = start_api(cache_bytes=100_000)
+    ids = [fit(api)["id"] for _ in range(6)]
+    in_memory = [bool(api.app.state.services.models.in_memory(id)) for id in ids]
+    assert in_memory[-1] and not in_memory[0]
+    assert ok(predict(api, ids[0]))["prediction"] == ok(predict(api, ids[-1]))["prediction"]
+
+
+def test_the_cache_drops_what_was_used_longest_ago():
+    cache = Cache(10)
+    cache.put(("a",), "A", 4)
+    cache.put(("b",), "B", 4)
+    cache.get(("a",))
+    cache.put(("c",), "C", 4)
+    cache.put(("huge",), "H", 11)
+    assert [cache.get((key,)) for key in ("a", "b", "c", "huge")] == ["A", None, "C", None]
+
+
+def test_a_pickle_is_not_a_model(api):
+    assert "not valid JSON" in refused(api.post("/models", content=pickle.dumps({"format": 1})), 422)
