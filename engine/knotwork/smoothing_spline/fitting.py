@@ -44,14 +44,14 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
     table, leverages = knots.solve(stiffness)
     rss = knots.misfit(knots.curve(table, stiffness))[0]
     edf, square = float(leverages.sum()), rows.unit**2
-    tss, line_rss = _simpler_fits(knots)
+    tss = _simpler_fits(knots)[0]
     spare = len(frame) - edf if len(frame) - edf > 1e-3 else None
     scale = spare and square * rss / spare
     estimator = SmoothingSpline(
         **dict(knots.curve(table, stiffness, rows.centre, rows.unit)),
         scale=scale,
         residual_df=spare,
-        test=_test(f"s({variable.expression})", len(knots.x), edf, spare, rss, line_rss, tss),
+        test=_test(f"s({variable.expression})", knots, stiffness, edf, spare, rss),
     )
     warnings = []
     if len(knots.x) < distinct:
@@ -60,8 +60,8 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
             "The curve moves by less than 0.001 standard deviations of y."
         )
         warnings.append(Notice(code="knots_thinned", message=message))
-    if is_chosen and len(frame) - edf < 0.5:
-        message = "The criterion kept falling until the curve passed through every row. Give df to smooth it."
+    if is_chosen and edf > 0.9 * len(frame):
+        message = "The criterion chose a curve that all but passes through every row. Give df to smooth it."
         warnings.append(Notice(code="not_converged", message=message))
     metrics = least_squares_metrics(frame, square * rss, square * tss, edf, scale)
     return Fitted(estimator, metrics, spec, tuple(warnings))
@@ -71,7 +71,7 @@ def _settle(
     spec: SmoothingSplineSpec, rows: Rows, ties: Indices, log_unit: float, run: Run
 ) -> tuple[Knots, float]:
     """Knots and a stiffness that suit each other."""
-    cuts = first_cuts(len(ties) - 1)
+    cuts = first_cuts(rows.x, ties)
     while True:
         knots = Knots(rows, ties[cuts])
         stiffness = math.exp(_log_stiffness(spec, knots, log_unit, run))
@@ -105,18 +105,22 @@ def _simpler_fits(knots: Knots) -> tuple[float, float]:
 
 
 def _test(
-    term: str, knots: int, edf: float, spare: float | None, rss: float, line_rss: float, tss: float
+    term: str, knots: Knots, stiffness: float, edf: float, spare: float | None, rss: float
 ) -> SmoothTest:
-    """F tests. The fall in squared error has about 1.25 edf - 0.5 degrees of freedom (Hastie and Tibshirani)."""
-    if not spare or not rss:
-        return SmoothTest(term=term, edf=edf - 1, k=(knots,))
-    reference_df = min(1.25 * edf - 0.5, knots) - 1
-    bend_df = max(reference_df - 1, 1)  # with fewer, the slightest bend would count as proof
+    """F tests on the fall in squared error, which for a smoother S has tr(2S - S²) degrees of freedom."""
+    test = SmoothTest(term=term, edf=edf - 1, k=(len(knots.x),))
+    if not spare or rss <= smoothness.ROUNDING * knots.weight:
+        return test
+    tss, line_rss = _simpler_fits(knots)
+    fall = (edf - knots.solve(stiffness * 1.0001)[1].sum()) / 0.0001  # tr(S - S²) is -d edf / d log lambda
+    bend_df = edf + fall - 2
+    reference_df = (
+        1 + bend_df + min(bend_df, 1)
+    )  # the bend was fitted after a search, which costs up to one more
+    bend_df = max(bend_df, 1)  # with fewer, the slightest bend would count as proof
     statistic = max(tss - rss, 0) / reference_df / (rss / spare)
     return SmoothTest(
-        term=term,
-        edf=edf - 1,
-        k=(knots,),
+        **test.model_dump(exclude_none=True),
         reference_df=reference_df,
         statistic=statistic,
         p_value=fdtrc(reference_df, spare, statistic),

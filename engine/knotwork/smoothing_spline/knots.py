@@ -1,4 +1,4 @@
-"""From sorted rows to knots: one at every distinct x, or two for each run of values that lie close together."""
+"""From sorted rows to knots: one at every distinct x, or two for each run of close values."""
 
 import math
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from knotwork.smoothing_spline.solver import smooth
 
 MOST_KNOTS = 5_000
 """More distinct values than this are thinned."""
-_FIRST_RUNS = 1_000
-_MOST_EDF = 0.1  # in one run. The error of thinning grows as this to the power 2.5.
+_FIRST_RUNS = 500
+_MOST_EDF = 0.05  # in one run. The error of thinning grows as this to the power 2.5.
 _NO_GAINS = np.empty((0, 5))
 
 
@@ -72,19 +72,24 @@ class Knots:
         """The rows' squared error, and the runs whose neighbouring residuals agree too well to be noise."""
         rows = self.rows
         rss, products, squares = _residual_sums(rows.x, rows.y, curve.at(rows.x)[0], rows.weights, self.edges)
-        return rss, (products > 5 * np.sqrt(squares)) | (products.sum() > 5 * math.sqrt(squares.sum()))
+        alone = products > 5 * np.sqrt(squares)
+        return rss, alone | (products[~alone].sum() > 5 * math.sqrt(squares[~alone].sum()))
 
     def parts_needed(self, leverages: Vector) -> Vector:
         """Into how many each run must be cut for the curve to be all but straight along it."""
         edf = np.add.reduceat(leverages, np.searchsorted(self.x, self.rows.x[self.edges[:-1]]))
-        return np.where(edf > _MOST_EDF, 2 * edf / _MOST_EDF, 1)
+        return np.where(edf > _MOST_EDF, 1.5 * edf / _MOST_EDF, 1)
 
 
-def first_cuts(distinct: int) -> Indices:
+def first_cuts(x: Vector, ties: Indices) -> Indices:
     """Runs, as places among the distinct values. The first and last values are always knots."""
+    distinct = len(ties) - 1
     if distinct <= MOST_KNOTS:
         return np.arange(distinct + 1)
-    return np.concatenate([[0], np.linspace(1, distinct - 1, _FIRST_RUNS + 1).astype(np.int64), [distinct]])
+    even = np.linspace(1, distinct - 1, _FIRST_RUNS + 1).astype(np.int64)
+    ends = x[ties[even]]
+    middles = ties.searchsorted(x.searchsorted((ends[:-1] + ends[1:]) / 2))  # these part clusters
+    return np.unique(np.concatenate([[0, distinct], even, middles]))
 
 
 def finer_cuts(cuts: Indices, parts: Vector) -> Indices:

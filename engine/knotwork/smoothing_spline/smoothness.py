@@ -9,9 +9,11 @@ from knotwork.run import Run
 from knotwork.smoothing_spline.knots import Knots
 from knotwork.smoothing_spline.solver import likelihood
 
+_Point = tuple[float, float]
+"""A score, and the log stiffness that gives it."""
 STIFFEST = 14.0  # a straight line, to eight digits
 _STEP = 2.5  # between first tries; it about doubles the edf
-_ROUNDING = 1e-26  # a mean squared error. Among fits that are exact to rounding, it lets the stiffest win.
+ROUNDING = 1e-26  # a mean squared error. Among fits that are exact to rounding, it lets the stiffest win.
 
 
 def loosest(knots: Knots) -> float:
@@ -30,45 +32,47 @@ def for_df(knots: Knots, df: float, run: Run) -> float:
 
 
 def by_criterion(knots: Knots, criterion: str, run: Run) -> float:
-    """Walk from a straight line towards interpolation, then close in on the best place seen."""
-    measure = _CRITERIA[criterion]
-    scores: dict[float, float] = {}
+    """Walk from a straight line towards interpolation, then search each valley that may be the deepest."""
 
-    def visit(place: float) -> float:
+    def measure(place: float) -> tuple[float, float]:
         run.report(0.5)
-        scores[place], edf = measure(knots, math.exp(place))
-        return edf
+        return _CRITERIA[criterion](knots, math.exp(place))
 
-    best, floor = STIFFEST, loosest(knots)
-    for place in np.arange(STIFFEST, floor, -_STEP).tolist():
-        edf = visit(place)
-        if scores[place] <= scores[best]:
-            best = place
-        elif edf > 0.9 * len(knots.rows.x):  # further on, a few close pairs of rows would decide
-            break
-    if best in (STIFFEST, place):
-        return best
-    low, high = best - _STEP, best + _STEP
+    walk: list[_Point] = []
+    for place in np.arange(STIFFEST, loosest(knots), -_STEP).tolist():
+        score, edf = measure(place)
+        walk.append((score, place))
+        if edf > 0.9 * len(knots.rows.x) and score > min(walk)[0]:
+            break  # further on, a few close pairs of rows would decide
+    best = min(walk)
+    for middle, before, after in sorted(zip(walk[1:], walk, walk[2:], strict=False)):
+        rises = before[0] - middle[0], after[0] - middle[0]
+        if min(rises) >= 0 and middle[0] - max(rises) < best[0]:
+            best = min(best, _valley_floor(lambda place: measure(place)[0], after, middle, before))
+    return best[1]
+
+
+def _valley_floor(score: Callable[[float], float], low: _Point, best: _Point, high: _Point) -> _Point:
+    """Halve an even bracket a few times, and end on the parabola through it."""
     for _ in range(6):
-        places = [low, (low + best) / 2, best, (best + high) / 2, high]
-        visit(places[1])
-        visit(places[3])
-        lowest = min((2, 1, 3), key=lambda i: scores[places[i]])
-        low, best, high = places[lowest - 1 : lowest + 2]
-    left, right = scores[low] - scores[best], scores[high] - scores[best]
-    return best + (high - low) / 4 * (left - right) / (left + right or 1)
+        halves = [(score(place), place) for place in ((low[1] + best[1]) / 2, (best[1] + high[1]) / 2)]
+        points = [low, halves[0], best, halves[1], high]
+        lowest = min((2, 1, 3), key=lambda i: points[i][0])
+        low, best, high = points[lowest - 1 : lowest + 2]
+    left, right = low[0] - best[0], high[0] - best[0]
+    return best[0], best[1] + (high[1] - low[1]) / 4 * (left - right) / (left + right or 1)
 
 
 def _reml(knots: Knots, stiffness: float) -> tuple[float, float]:
-    squares, determinant = likelihood(knots.gaps, stiffness / knots.shares, knots.y)
-    error = knots.within + stiffness * squares + _ROUNDING
-    return (len(knots.rows.x) - 2) * math.log(error) + 2 * math.log(stiffness) + determinant, 0
+    squares, determinant, edf = likelihood(knots.gaps, stiffness / knots.shares, knots.y)
+    error = knots.within + stiffness * squares + ROUNDING
+    return (len(knots.rows.x) - 2) * math.log(error) + 2 * math.log(stiffness) + determinant, edf
 
 
 def _gcv(knots: Knots, stiffness: float) -> tuple[float, float]:
     table, leverages = knots.solve(stiffness)
     error, edf = knots.within + knots.shares @ (knots.y - table[:, 0]) ** 2, leverages.sum()
-    return (error + _ROUNDING) / max(len(knots.rows.x) - edf, 1e-9) ** 2, edf
+    return (error + ROUNDING) / max(len(knots.rows.x) - edf, 1e-9) ** 2, edf
 
 
 def _loocv(knots: Knots, stiffness: float) -> tuple[float, float]:
@@ -77,7 +81,7 @@ def _loocv(knots: Knots, stiffness: float) -> tuple[float, float]:
     assert variance is not None
     weights = rows.weights if len(rows.weights) else 1.0
     leverages = weights * variance
-    errors = weights * ((rows.y - fit) ** 2 + _ROUNDING) / np.maximum(1 - leverages, 1e-12) ** 2
+    errors = weights * ((rows.y - fit) ** 2 + ROUNDING) / np.maximum(1 - leverages, 1e-12) ** 2
     return errors.sum(), leverages.sum()
 
 
@@ -86,4 +90,4 @@ _CRITERIA: dict[str, Callable[[Knots, float], tuple[float, float]]] = {
     "gcv": _gcv,
     "loocv": _loocv,
 }
-"""Each gives its score and the edf. REML is safe near interpolation, so it saves the time and says 0."""
+"""Each gives its score, and about how many degrees of freedom the fit has."""

@@ -52,19 +52,21 @@ def _merge(first: Line, second: Line) -> Line:
 
 
 @kernel
-def likelihood(gaps: Vector, noise: Vector, y: Vector) -> tuple[float, float]:
-    """The penalised sum of squares over lambda, and the log-determinant that REML needs."""
+def likelihood(gaps: Vector, noise: Vector, y: Vector) -> tuple[float, float, float]:
+    """The penalised sum of squares over lambda, REML's log-determinant, and an upper bound on the edf."""
     line = (0.0, y[0], noise[0], 0.0, 0.0)
-    squares, logarithm, product = 0.0, 0.0, 1.0
+    squares, logarithm, product, edf = 0.0, 0.0, 1.0, 1.0
     for i in range(1, len(y)):
         before, line = line, _advance(line, gaps[i - 1])
         behind, level, variance, slope, precision = line
         line = _merge(line, (0.0, y[i], noise[i], 0.0, 0.0))
-        squares += (y[i] - level - behind * slope) ** 2 * precision / ((variance + noise[i]) * line[4])
+        sureness = precision / ((variance + noise[i]) * line[4])  # of the forecast for this knot
+        squares += (y[i] - level - behind * slope) ** 2 * sureness
+        edf += 1 - noise[i] * sureness  # the knot's leverage, were it the last
         product *= (1 + before[4] * gaps[i - 1]) * variance / before[2]
         if product > 1e30:  # a logarithm for each knot would double the time
             logarithm, product = logarithm + math.log(product), 1.0
-    return squares, logarithm + math.log(product) + math.log(line[4] / line[2])
+    return squares, logarithm + math.log(product) + math.log(line[4] / line[2]), edf
 
 
 @kernel

@@ -32,7 +32,8 @@ def _sorted_lists(frame: Frame, run: Run) -> Keys:
 
     def sort(columns: range) -> None:
         for column in columns:
-            make_keys(frame.columns[column], frame.columns[column].argsort(), lists[column])
+            values = frame.columns[column]
+            make_keys(values, bool(frame.variables[column].levels), values.argsort(), lists[column])
             run.report(column / len(lists))
 
     threads = CORES if lists.size >= _WORTH_THREADS else 1
@@ -45,15 +46,7 @@ def _grow(spec: TreeSpec, cp: float, frame: Frame, lists: Keys, run: Run) -> Nod
     rows = len(frame)
     y, weights = frame.y.copy(), np.empty(0) if frame.weights is None else frame.weights.copy()
     is_category = np.array([bool(variable.levels) for variable in frame.variables])
-    work = (
-        lists,
-        is_category,
-        y,
-        weights,
-        spec.min_leaf,
-        np.empty(rows, np.uint64),
-        np.empty(rows, np.uint32),
-    )
+    spare, moves = np.empty(rows, np.uint64), np.empty(rows, np.uint32)
     nodes = np.zeros(2 * (rows // spec.min_leaf) + 1, NODE)  # unused pages cost nothing
     describe(nodes, 0, 0, rows, y, weights)
     left, deviance, start, stop = nodes["left"], nodes["deviance"], nodes["start"], nodes["stop"]
@@ -61,7 +54,7 @@ def _grow(spec: TreeSpec, cp: float, frame: Frame, lists: Keys, run: Run) -> Nod
 
     def split(batch: tuple[Indices, int]) -> None:
         run.report(depth / spec.max_depth)
-        split_nodes(nodes, *batch, *work)
+        split_nodes(nodes, *batch, lists, is_category, y, weights, spec.min_leaf, spare, moves)
 
     newest, count = 0, 1
     for depth in range(spec.max_depth):  # noqa: B007 (`split` reads it)
@@ -97,7 +90,7 @@ def _as_tree(nodes: Nodes, frame: Frame, lists: Keys, cp: float) -> Tree:
             continue
         for node in here:
             child = nodes[nodes["left"][node]]
-            subsets[node] = np.unique(values[lists[column, child["start"] : child["stop"]] >> HALF])
+            subsets[node] = np.unique(lists[column, child["start"] : child["stop"]] >> HALF)
             listed[node] = len(subsets[node])
     return Tree.model_construct(
         scale=None,

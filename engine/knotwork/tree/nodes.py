@@ -95,7 +95,7 @@ class Tree(Estimator):
         return np.concatenate([[0], self.level_count.cumsum()])
 
     def pruned(self, cp: float) -> "Tree":
-        """The tree that a fit with this `cp` gives, if it is at least the one that this tree was fitted with."""
+        """What a fit with a larger `cp` gives."""
         kept = surviving(self.left, self.deviance, cp * self.deviance[0])
         splits = (self.left > 0) & kept[self.left]
         leaves = kept & ~splits

@@ -1,8 +1,9 @@
 """The kernels that split nodes.
 
-Each column is sorted once, into a list of keys. A key's low half is a row's place in `y`; its high half names
-the row's value, by the number of one row that holds it. A node owns one range of places, in `y` and in every
-list. Splitting it keeps each list sorted and renumbers the rows, so that deep nodes stay in the cache.
+Each column is sorted once, into a list of keys. A key's low half is a row's place in `y`. Its high half names
+the row's value: a level by its code, and a number by one row that holds it. A node owns one range of places,
+in `y` and in every list. Splitting it keeps each list sorted and renumbers the rows, so that deep nodes stay
+in the cache.
 """
 
 from typing import Any
@@ -28,11 +29,11 @@ _ROUNDING = 1e-20  # a share of a node's squared error that is no gain at all
 
 
 @kernel
-def make_keys(values: Vector, order: Indices, keys: Keys) -> None:
+def make_keys(values: Vector, is_category: bool, order: Indices, keys: Keys) -> None:
     holder = order[0]
     for i in range(len(order)):
         holder = holder if values[order[i]] == values[holder] else order[i]
-        keys[i] = np.uint64(holder) << HALF | np.uint64(order[i])
+        keys[i] = np.uint64(int(values[holder]) if is_category else holder) << HALF | np.uint64(order[i])
 
 
 @kernel
@@ -73,7 +74,9 @@ def split_nodes(
         for column in range(len(lists)):
             keys = lists[column, start:stop]
             if is_category[column]:
-                _order_levels(keys, y, weights, node["mean"], buffer)
+                _order_levels(
+                    keys, y, weights, node["mean"], (node["deviance"] / node["weight"]) ** 0.5, buffer
+                )
             best, found = _best_cut(keys, y, weights, node["mean"], node["weight"], min_leaf, best)
             if found:
                 count, node["column"] = found, column
@@ -140,7 +143,7 @@ def _partition(keys: Keys, moves: NDArray[np.uint32], middle: int, buffer: Keys)
 
 
 @kernel
-def _order_levels(keys: Keys, y: Vector, weights: Vector, mean: float, buffer: Keys) -> None:
+def _order_levels(keys: Keys, y: Vector, weights: Vector, mean: float, spread: float, buffer: Keys) -> None:
     """Put a category's runs in order of their means. The best subset is then a cut (Fisher 1958)."""
     levels = 1
     for i in range(1, len(keys)):
@@ -155,16 +158,22 @@ def _order_levels(keys: Keys, y: Vector, weights: Vector, mean: float, buffer: K
             total += w * (y[keys[i] & _PLACE] - mean)
             buffer[i] = keys[i]
             i += 1
-        starts[level + 1], order[level], means[level] = i, level, total / weight
+        starts[level + 1], order[level] = i, level
+        means[level] = np.rint(
+            total / weight / spread * 1e9
+        )  # means equal but for rounding go in level order
     gap = levels
     while gap > 1:  # Shell's sort: NumPy's takes seconds to compile
         gap = max(gap * 4 // 9, 1)
         for last in range(gap, levels):
-            while last >= gap and means[order[last - gap]] > means[order[last]]:
-                order[last - gap], order[last] = order[last], order[last - gap]
+            while last >= gap:
+                a, b = order[last - gap], order[last]
+                if means[a] < means[b] or (means[a] == means[b] and keys[starts[a]] < keys[starts[b]]):
+                    break
+                order[last - gap], order[last] = b, a
                 last -= gap
     i = 0
-    for level in order:
-        for key in buffer[starts[level] : starts[level + 1]]:
+    for run in order:
+        for key in buffer[starts[run] : starts[run + 1]]:
             keys[i] = key
             i += 1

@@ -12,8 +12,8 @@ from knotwork.variables import Variable
 if TYPE_CHECKING:
     from knotwork.tree.nodes import Tree
 
-_Allowed = dict[int, tuple[float, float] | frozenset[int]]
-"""What reaches a node, by variable: a range of numbers or a set of levels."""
+_Values = tuple[float, float] | frozenset[int]
+"""What reaches a node of one variable: a range of numbers or a set of levels."""
 
 
 def summarise(tree: "Tree", variables: Sequence[Variable]) -> Summary:
@@ -33,7 +33,9 @@ def summarise(tree: "Tree", variables: Sequence[Variable]) -> Summary:
     )
 
 
-def _rules(tree: "Tree", variables: Sequence[Variable], node: int, allowed: _Allowed) -> Iterator[str]:
+def _rules(
+    tree: "Tree", variables: Sequence[Variable], node: int, allowed: dict[int, _Values]
+) -> Iterator[str]:
     if not tree.left[node]:
         conditions = " and ".join(_condition(variables[column], values) for column, values in allowed.items())
         opening = f"If {conditions}, predict" if conditions else "Always predict"
@@ -42,17 +44,17 @@ def _rules(tree: "Tree", variables: Sequence[Variable], node: int, allowed: _All
     column = int(tree.column[node])
     levels = variables[column].levels
     before = allowed.get(column, frozenset(range(len(levels))) if levels else (-math.inf, math.inf))
-    sides: Sequence[tuple[float, float] | frozenset[int]]
+    sides: list[_Values]
     if isinstance(before, frozenset):
         listed = frozenset(tree.levels[tree.level_starts[node] : tree.level_starts[node + 1]].tolist())
-        sides = before & listed, before - listed
+        sides = [before & listed, before - listed]
     else:
-        sides = (before[0], tree.threshold[node]), (tree.threshold[node], before[1])
+        sides = [(before[0], tree.threshold[node]), (tree.threshold[node], before[1])]
     for child, side in enumerate(sides, tree.left[node]):
         yield from _rules(tree, variables, child, {**allowed, column: side})
 
 
-def _condition(variable: Variable, values: tuple[float, float] | frozenset[int]) -> str:
+def _condition(variable: Variable, values: _Values) -> str:
     if isinstance(values, frozenset):
         negated = len(values) > max(len(variable.levels) / 2, 5)
         named = sorted(set(range(len(variable.levels))) - values if negated else values)
