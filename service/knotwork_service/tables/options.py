@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from knotwork.errors import LimitError
 from knotwork.records import Record
 
 Format = Literal["csv", "xlsx", "parquet", "arrow"]
@@ -17,8 +18,8 @@ class ReadOptions(Record):
 
     encoding: str | None = None
     """How a text file is encoded, such as `cp1252` or `utf-16`. The default is UTF-8."""
-    delimiter: Annotated[str, Field(pattern=r"^(tab|[\t !#-/:-@|~^])$")] | None = None
-    """The character between cells, or `tab`."""
+    delimiter: Annotated[str, Field(pattern=r"^(tab|[\t ,;:|~^])$")] | None = None
+    """The character between cells: a space, one of `,;:|~^`, or `tab`."""
     decimal: Decimal | None = None
     """The decimal mark: `point` reads 1,234.5 and `comma` reads 1.234,5."""
     date_order: DateOrder | None = None
@@ -30,7 +31,7 @@ class ReadOptions(Record):
     skip_footer: Annotated[int, Field(ge=0, le=10**9)] | None = None
     """How many rows at the end are totals or notes. With 0, every row is data."""
     missing: str | None = None
-    """What marks a missing value, besides an empty cell. Separate several marks with commas."""
+    """Marks of a missing value, separated by commas, in place of NA and its like. Empty cells always are."""
 
 
 class Reading(Record):
@@ -52,3 +53,12 @@ class TableLimits:
     rows: int = 20_000_000
     columns: int = 2_000
     unpacked_bytes: int = 2**31
+
+    def check(self, rows: int = 0, columns: int = 0, unpacked_bytes: int = 0) -> None:
+        for found, most, what in (
+            (rows, self.rows, "rows"),
+            (columns, self.columns, "columns"),
+            (unpacked_bytes, self.unpacked_bytes, "bytes once unpacked"),
+        ):
+            if found > most:
+                raise LimitError(f"The table has more than {most:,} {what}, the limit. Send a smaller one.")

@@ -1,0 +1,207 @@
+"""From text cells to numbers, dates, booleans or labels.
+
+A sample of a column suggests its kind, but every cell must agree. If some do not, the column stays text with
+the others spelled the plain way, and the engine names the stray cell's row once a model uses the column.
+"""
+
+import re
+from collections.abc import Callable
+
+import polars as pl
+
+from knotwork_service.tables import spelling
+from knotwork_service.tables.options import DateOrder, Decimal, Reading, ReadOptions
+from knotwork_service.tables.spelling import DAY, EITHER_MARK, NUMBER, UNITS, iso_day
+
+PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
+_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
+_NO_LABEL = ["NA", "N/A", "n/a", "<NA>", "NULL", "null", "NaN", "nan", "\\N", *_ERRORS]
+_NO_VALUE = [*_NO_LABEL, "na", "n.a.", "N.A.", "Null", "None", "none", "NaT", ".", "?"]
+_TRUTHS = {"true": True, "false": False}
+_SAMPLE = 60
+
+
+def unreadable(cells: pl.Series, holds: str, notes: list[str]) -> pl.Series:
+    """A column that no model can use: a struct whose one field is named for what it holds and what to do."""
+    notes.append(f"Column {cells.name!r} holds {holds}.")
+    return cells.alias(holds).to_frame().to_struct(cells.name)
+
+
+class _UnclearError(Exception):
+    """Completes the sentence "Column 'x' holds ..."."""
+
+
+class ColumnReader:
+    """Reads one file's columns. A column that does not show its conventions follows the others."""
+
+    def __init__(self, cells: pl.DataFrame, options: ReadOptions, reading: Reading, notes: list[str]) -> None:
+        self.decimal, self.date_order = options.decimal, options.date_order
+        self._options, self._reading, self._notes = options, reading, notes
+        samples = [_sample(column) for column in cells]
+        numbers = [cell for sample in samples if _mostly(spelling.is_number, sample) for cell in sample]
+        self._marks = self._marks_in(pl.Series(numbers, dtype=pl.String))
+        dates = [_best_orders(sample) for sample in samples if _mostly(spelling.is_date, sample)]
+        self._orders = {orders[0] for orders in dates if len(orders) == 1}
+
+    def read(self, cells: pl.Series) -> pl.Series:
+        no_value = no_label = [mark.strip() for mark in (self._options.missing or "").split(",")]
+        points_are_decimal = self._options.decimal == "point" or not (
+            self._options.decimal or "comma" in self._marks or self._reading.delimiter == ";"
+        )
+        if self._options.missing is None:
+            no_value, no_label = _NO_VALUE, _NO_LABEL
+            if points_are_decimal and (numbers := _as_numbers(cells)) is not None:
+                return numbers
+        cells = _without(cells.str.strip_chars(PADDING), [""])
+        values = _without(cells, no_value)
+        sample = _sample(values)
+        try:
+            if not sample or _mostly(spelling.is_number, sample):
+                return self._numbers(values, sample, points_are_decimal)
+            if _mostly(spelling.is_date, sample):
+                return self._dates(values)
+        except _UnclearError as error:
+            return unreadable(cells, str(error), self._notes)
+        if sample[0].lower() in _TRUTHS and (lower := values.str.to_lowercase()).is_in(list(_TRUTHS)).all():
+            return lower == "true"
+        return self._labels(cells, no_label)
+
+    def _numbers(self, cells: pl.Series, sample: list[str], points_are_decimal: bool) -> pl.Series:
+        if points_are_decimal and (numbers := _as_numbers(cells)) is not None:
+            return numbers
+        text = cells
+        unit = next((unit for unit in UNITS if _mostly(re.compile(f"[{unit}]").search, sample)), None)
+        if unit:
+            text = text.str.replace(rf"\s*[{unit}]\s*", "")
+        text = spelling.with_plain_signs(text)
+        text = spelling.with_plain_point(text, self._mark(text, points_are_decimal))
+        if unit == "%":  # as the spreadsheet itself holds it
+            text = (text + "e-2").zip_with(cells.str.ends_with("%"), text)
+        if (numbers := _as_numbers(text)) is not None:
+            return numbers
+        return self._with_strays(cells, text, text.cast(pl.Float64, strict=False))
+
+    def _marks_in(self, cells: pl.Series) -> dict[Decimal, str]:
+        """The decimal marks that some cell proves, each with such a cell."""
+        if self._reading.format == "xlsx":  # a true number has no spelling
+            cells = cells.filter(cells.str.contains(",", literal=True))
+        point, comma = (cells.str.contains(pattern) for pattern in NUMBER.values())
+        proofs = zip(NUMBER, (cells.filter(point & ~comma), cells.filter(comma & ~point)), strict=True)
+        return {mark: proof[0] for mark, proof in proofs if len(proof)}
+
+    def _mark(self, cells: pl.Series, points_are_decimal: bool) -> Decimal:
+        if self._options.decimal:
+            return self._options.decimal
+        marks = self._marks_in(cells)
+        if len(marks) == 2:
+            row = (cells.index_of(marks["comma"]) or 0) + 1
+            raise _UnclearError(f"both {marks['point']} and, in row {row}, {marks['comma']}; use one mark")
+        unclear = cells.filter(cells.str.contains(EITHER_MARK))
+        pointed = unclear.str.contains(".", literal=True)
+        if not marks and (unclear.is_empty() or (points_are_decimal and pointed.all())):
+            return "point"
+        marks = marks or self._marks
+        # Only beside semicolons is a decimal comma so usual that it can turn 1.234 into thousands.
+        if len(marks) != 1 or ("comma" in marks and pointed.any() and self._reading.delimiter != ";"):
+            raise _UnclearError(f"{unclear[0]}, which may be decimals or thousands; set `decimal`")
+        self.decimal = next(iter(marks))
+        return self.decimal
+
+    def _dates(self, cells: pl.Series) -> pl.Series:
+        text = cells
+        if not cells.str.contains(r"^\d{4}-").all():
+            days = cells.str.extract(DAY, 0)
+            distinct = days.drop_nulls().unique(maintain_order=True).to_list()
+            order = self._order(distinct)
+            iso = days.replace_strict(distinct, [iso_day(day, order) for day in distinct], return_dtype=pl.String)
+            text = iso + cells.str.replace(DAY + ",?", "")
+        dates = spelling.parse_iso(text)
+        if dates.null_count() == cells.null_count():
+            return dates
+        return self._with_strays(cells, dates.cast(pl.String), dates)
+
+    def _order(self, days: list[str]) -> DateOrder:
+        if self._options.date_order:
+            return self._options.date_order
+        orders = _best_orders(days)
+        unclear = next((day for day in days if len({iso_day(day, order) for order in orders}) > 1), None)
+        if unclear:
+            if len(self._orders) != 1 or not self._orders <= set(orders):
+                fix = f"set `date_order` to {' or '.join(orders)}"
+                raise _UnclearError(f"{unclear}, which may be one of several days; {fix}")
+            orders = list(self._orders)
+        if len(orders) == 1:
+            self.date_order = orders[0]
+        return orders[0]
+
+    def _with_strays(self, cells: pl.Series, plain: pl.Series, values: pl.Series) -> pl.Series:
+        strays = (values.is_null() & cells.is_not_null()).arg_true()
+        if strays.is_empty():  # codes such as 007
+            return cells
+        first = f"{cells[strays[0]][:60]!r} in row {strays[0] + 1}"
+        if len(strays) >= values.count() and _mostly(spelling.is_value, _sample(cells.gather(strays))):
+            # As text, the column would pass for a category.
+            raise _UnclearError(f"{first} and more that cannot be read; check them, `decimal` and `date_order`")
+        kind = "numbers" if values.dtype.is_numeric() else "dates"
+        self._notes.append(f"Column {cells.name!r} is text, though mostly {kind}: it holds {first}.")
+        return plain.zip_with(values.is_not_null(), cells)
+
+    def _labels(self, cells: pl.Series, marks: list[str]) -> pl.Series:
+        is_free_text = len(cells) > 10_000 and cells.head(10_000).n_unique() > 5_000
+        labels = cells if is_free_text else cells.unique(maintain_order=True)
+        if labels.str.contains(r"\p{M}|[\u1100-\u11ff]").any():  # macOS writes é as e and an accent
+            cells, labels = cells.str.normalize("NFC"), labels.str.normalize("NFC")
+        found = labels.filter(labels.is_in(marks)).unique(maintain_order=True).to_list()
+        maybe_code = self._options.missing is None and "NA" in found  # Namibia, North America
+        if maybe_code and (labels.str.contains("^[A-Z]{2}$") & (labels != "NA")).any():
+            found.remove("NA")
+            self._notes.append(f"Column {cells.name!r} holds codes, so NA is one. Set `missing` if not.")
+        if found:
+            self._notes.append(f"In column {cells.name!r}, {found[0]} is missing. Set `missing` if not.")
+        if not is_free_text:
+            seen: dict[str, str] = {}
+            labels = labels.drop_nulls().head(10_000)
+            keys = labels.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+            for key, label in zip(keys, labels, strict=True):
+                if seen.setdefault(key, label) != label:
+                    pair = f"{seen[key][:60]!r} and {label[:60]!r}"
+                    self._notes.append(f"Column {cells.name!r} holds {pair}, which count as different labels.")
+                    break
+        return _without(cells, found)
+
+
+def _sample(cells: pl.Series) -> list[str]:
+    cells = cells.drop_nulls()
+    spread = (cell.strip(PADDING) for cell in cells.gather_every(len(cells) // _SAMPLE + 1))
+    return [cell[:100] for cell in spread if cell]
+
+
+def _mostly(test: Callable[[str], object], sample: list[str]) -> bool:
+    return 2 * sum(map(bool, map(test, sample))) > len(sample)
+
+
+def _without(cells: pl.Series, marks: list[str]) -> pl.Series:
+    return cells.set(found, None) if marks and (found := cells.is_in(marks)).any() else cells
+
+
+def _as_numbers(cells: pl.Series) -> pl.Series | None:
+    """None unless every cell is a plain number. Codes such as 007 are not."""
+    for dtype in (pl.Int64, pl.Float64) if cells.count() else (pl.Float64,):
+        for part in (cells.head(_SAMPLE), cells):
+            numbers = part.cast(dtype, strict=False)
+            if numbers.null_count() > part.null_count():
+                break
+        else:
+            if dtype == pl.Float64:
+                return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+            return None if (cells.str.starts_with("0") & (cells.str.len_bytes() > 2)).any() else numbers
+    return None
+
+
+def _best_orders(days: list[str]) -> list[DateOrder]:
+    """The orders under which the most of these are dates. A short year leads only in forms like 24-01-31."""
+    orders: list[DateOrder] = ["dmy", "mdy"]
+    if any(re.match(r"\d\d-\d\d-\d\d\b", day) for day in days):
+        orders.append("ymd")
+    counts = [sum(iso_day(day, order) is not None for day in days) for order in orders]
+    return [order for order, count in zip(orders, counts, strict=True) if count == max(counts)]

@@ -1,0 +1,123 @@
+"""Where the table is in a grid of text cells: below titles, around blank rows, above totals and notes."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import polars as pl
+
+from knotwork.errors import DataError
+from knotwork_service.tables.columns import PADDING, ColumnReader, unreadable
+from knotwork_service.tables.options import Reading, ReadOptions
+from knotwork_service.tables.spelling import is_value
+
+TOP_ROWS = 50
+"""How far down a header is looked for."""
+
+_TOTAL = re.compile(
+    r"(?i)((grand |sub-?)?total[es]?( general| général)?|totaal|sum|summe|suma|gesamt\w*|insgesamt"
+    r"|average|mean|итого|всего|合计|总计|合計|합계)\s*(:|\(.*\))?"
+)
+_FOOTNOTE = re.compile(r"(?i)```|\*|# |©|(sources?|notes?|quelle)\s*:")
+
+
+def find_header(top: Sequence[Sequence[str]], options: ReadOptions) -> int:
+    """The header's row number: the fullest row above the first that looks like data."""
+    rows = [[cell.strip() for cell in row if cell.strip()] for row in top]
+    if not any(rows):
+        raise DataError(f"The file is empty, or its first {len(rows)} rows are. Set `header_row` if so.")
+    if (given := options.header_row) is not None:
+        if given and not any(rows[given - 1 : given]):
+            raise DataError(f"`header_row` is {given}, but that row is empty.")
+        return given
+    width = max(map(len, rows))
+    wide = [n for n, row in enumerate(rows) if row and (2 * len(row) > width or width == 1)]
+    wide = [n for n in wide if len(rows[n]) == width or not re.search("^#|:$", rows[n][0])]
+    data = next((n for n in wide if any(map(is_value, rows[n]))), len(rows))
+    header = max(range(data), key=lambda n: len(rows[n]), default=data)
+    if header == data or len(rows[header]) < min(2, width):  # only titles above: names may be years
+        if not all(map(is_value, rows[data])):
+            return data + 1
+        if not rows[header] or header == data:
+            raise DataError(
+                f"Row {data + 1} holds only values, and no row above it names the columns. Add names, or set "
+                f"`header_row`: 0 if there are none, {data + 1} if these are the names."
+            )
+    return header + 1
+
+
+def make_table(
+    header: Sequence[str], cells: pl.DataFrame, options: ReadOptions, reading: Reading
+) -> tuple[pl.DataFrame, Reading]:
+    """Named, typed columns from the cells below the header."""
+    notes = list(reading.notes)
+    names = [unicodedata.normalize("NFC", " ".join(name.strip(PADDING).splitlines())) for name in header]
+    cells = _without_footer(_without_gaps(names, cells, notes), options.skip_footer, notes)
+    reader = ColumnReader(cells, options, reading, notes)
+    columns: dict[str, pl.Series] = {}
+    for place, (name, text) in enumerate(zip(names, cells, strict=True), 1):
+        if not name and not text.str.contains(r"\S").any():
+            continue
+        column = reader.read(text.alias(name or f"column_{place}"))
+        if column.name in columns and not columns[column.name].equals(column):
+            column = unreadable(column, "two columns with different values; rename one", notes)
+        columns[column.name] = column
+    table = pl.DataFrame(columns)
+    if options.skip_footer is None and _ends_in_totals(table):
+        shown = ", ".join(cell[:20] for cell in cells.row(-1)[:6] if cell)
+        raise DataError(
+            f"The last row ({shown}) looks like totals. Set `skip_footer` to the number of rows "
+            "at the end that are not data, or to 0 to keep them all."
+        )
+    found = {"decimal": reader.decimal, "date_order": reader.date_order, "notes": tuple(notes)}
+    return table, reading.model_copy(update=found)
+
+
+def _holding(text: str, cells: pl.Series, rows: pl.Series) -> pl.Series:
+    """Those of the rows whose cell is this text."""
+    cells = cells if len(rows) == len(cells) else cells.gather(rows)
+    return rows.filter(cells.fill_null("").str.strip_chars(PADDING) == text)
+
+
+def _without_gaps(names: list[str], cells: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """Drop blank rows, and the header where it comes again, as it does in files joined end to end."""
+    blank = repeats = pl.int_range(cells.height, eager=True)
+    for name, column in zip(names, cells, strict=True):
+        blank, repeats = _holding("", column, blank), _holding(name, column, repeats)
+        if blank.is_empty() and repeats.is_empty():
+            return cells
+    if cells.width == 1:  # a blank is then a missing value, unless nothing follows it
+        return cells.head(cells.height - int((blank + len(blank) - blank.arg_sort() == cells.height).sum()))
+    if any(names) and len(repeats):
+        notes.append(f"Left out {len(repeats)} row(s) that repeat the header.")
+    if len(blank):
+        notes.append(f"Left out {len(blank)} blank row(s).")
+    return cells.filter(pl.repeat(True, cells.height, eager=True).scatter(pl.concat([blank, repeats]), False))
+
+
+def _without_footer(cells: pl.DataFrame, count: int | None, notes: list[str]) -> pl.DataFrame:
+    if count is None:
+        count = 0
+        for row in reversed(cells.tail(TOP_ROWS).rows()):
+            filled = [cell for cell in row if cell]
+            if not (len(filled) == 1 < len(row) and _FOOTNOTE.match(filled[0])):
+                break
+            count += 1
+    if count:
+        notes.append(f"Left out the last {count} row(s).")
+    return cells.head(max(cells.height - count, 0))
+
+
+def _ends_in_totals(table: pl.DataFrame) -> bool:
+    """Whether the last row alone is labelled so, or is the sum of five or more numbers above it."""
+    for column in table if table.height > 2 else ():
+        last, above = column[-1], column.head(-1)
+        if isinstance(last, str) and _TOTAL.fullmatch(last) and last not in above:
+            return True
+        if column.dtype.is_numeric() and last and math.isfinite(last):
+            values = above.cast(pl.Float64)
+            is_sum = math.isclose(values.sum(), last, rel_tol=1e-9)
+            if is_sum and (values != 0).sum() >= 5 and (values.abs() < abs(last)).all():
+                return True
+    return False

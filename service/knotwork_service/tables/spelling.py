@@ -1,0 +1,102 @@
+"""The ways that people write numbers and dates, and the plain way to write each."""
+
+import re
+from datetime import date
+
+import polars as pl
+
+from knotwork_service.tables.options import DateOrder, Decimal
+
+UNITS = "$€£¥₹%"
+EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+"""A thousand times as much under one decimal mark as under the other."""
+NUMBER: dict[Decimal, str] = {
+    "point": r"^[-+]?(\d+|[1-9]\d{0,2}([, '’]\d{3})+|[1-9]\d?(,\d\d)+,\d{3}|\.\d+)(\.\d*)?([eE][-+]?\d+)?$",
+    "comma": r"^[-+]?(\d+|[1-9]\d{0,2}([. '’]\d{3})+|,\d+)(,\d+)?([eE][-+]?\d+)?$",
+}
+DAY = r"^(\d{1,4}|[A-Za-z]{3,9})([-/. ]) ?(\d\d?|[A-Za-z]{3,9})[-/., ] ?(\d{4}|\d\d?)"
+_DATE = re.compile(DAY + r"($|[T, ]+\d\d?:\d\d)")
+_MONTHS = "january february march april may june july august september october november december"
+_TIMES = (
+    "",
+    " %T%.f",
+    "T%T%.f",
+    "T%T%.f%#z",
+    " %T%.f%#z",
+    " %T%.f UTC",
+    " %R",
+    "T%R",
+    "T%R%#z",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+)
+
+
+def is_number(text: str) -> bool:
+    bare = " ".join(text.split()).strip(UNITS + " ()-−")
+    return any(re.match(pattern, bare) for pattern in NUMBER.values())
+
+
+def is_date(text: str) -> bool:
+    return bool(_DATE.match(text)) and any(iso_day(text, order) for order in ("dmy", "mdy", "ymd"))
+
+
+def is_value(text: str) -> bool:
+    return is_number(text) or is_date(text)
+
+
+def with_plain_signs(cells: pl.Series) -> pl.Series:
+    """−5, (5) and 5- become -5, and typographic spaces and digits become ordinary ones."""
+    odd = cells.str.contains(r"[^ -'+-~]|-$").arg_true()
+    text = cells.gather(odd).str.replace_many(
+        list("−–\u00a0\u202f\u2009０１２３４５６７８９．"), list("--   0123456789.")
+    )
+    return cells.clone().scatter(odd, text.str.replace(r"^\(([\d., ]+)\)$|^([\d., ]+)-$", "-$1$2"))
+
+
+def with_plain_point(cells: pl.Series, mark: Decimal) -> pl.Series:
+    """Respell the cells that are numbers under this decimal mark."""
+    groups = [" ", "'", "’", "." if mark == "comma" else ","]
+    plain = cells.str.replace_many(groups, [""]).str.replace(",", ".", literal=True)
+    return plain.zip_with(cells.str.contains(NUMBER[mark]), cells)
+
+
+def iso_day(text: str, order: DateOrder) -> str | None:
+    """The day that the text begins with. `order` matters only where the text itself does not settle it."""
+    if not (match := re.match(DAY, text)):
+        return None
+    first, separator, second, third = match.groups()
+    if first.isalpha():
+        order = "mdy"
+    elif len(first) == 4:
+        order = "ymd"
+    elif second.isalpha() and (order == "mdy" or len(third) == 4):
+        order = "dmy"
+    year, month, day = ((first, second, third)[order.index(part)] for part in "ymd")
+    if len(year) not in (2, 4) or (separator == "." and len(match[0]) < 8):  # 1.2.10 is a version
+        return None
+    try:
+        months = [name[: len(month)] for name in _MONTHS.split()]
+        number = months.index(month.lower()) + 1 if month.isalpha() else int(month)
+        century = 0 if len(year) == 4 else 2000 if int(year) < 30 else 1900  # as Excel has it
+        return date(century + int(year), number, int(day)).isoformat()
+    except ValueError:
+        return None
+
+
+def parse_iso(cells: pl.Series) -> pl.Series:
+    """Dates, or timestamps in UTC if any has a time of day. Null where a cell is neither."""
+
+    def parse(text: pl.Series, time: str) -> pl.Series:
+        parsed = text.str.to_datetime("%Y-%m-%d" + time, time_unit="us", strict=False, cache=not time)
+        return parsed.dt.replace_time_zone(None)
+
+    first = cells.drop_nulls().head(1)
+    likeliest = next((time for time in _TIMES if not parse(first, time).has_nulls()), "")
+    values = parse(cells, likeliest)
+    for time in _TIMES:
+        if values.null_count() > cells.null_count():
+            rest = (values.is_null() & cells.is_not_null()).arg_true()
+            values.scatter(rest, parse(cells.gather(rest), time))
+    days = values.cast(pl.Date)
+    return days if (days.cast(values.dtype) == values).all() else values
