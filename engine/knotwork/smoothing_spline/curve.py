@@ -17,7 +17,7 @@ from knotwork.variables import LARGEST, Variable
 
 _Triple = tuple[float, float, float]
 """Multipliers of a knot's value, its slope, and its slope's wander, whose variance is held as negative."""
-_NO_COVARIANCE = np.empty((2, 0, 5))
+_NO_COVARIANCE = np.empty((0, 5)), np.empty((0, 5))
 
 
 def gaps_and_shares(knots: Vector, weights: Vector) -> tuple[Vector, Vector]:
@@ -41,37 +41,32 @@ class Curve(Record):
     def _is_a_curve(self) -> Self:
         knots = self.knots
         lengths = {len(array) for array in (knots, self.values, self.slopes, self.weights)}
-        require(
-            len(lengths) == 1 and len(knots) >= 2, "two or more knots each need a value, slope and weight"
-        )
-        require(
-            (knots[1:] > knots[:-1]).all() and max(-knots[0], knots[-1]) <= LARGEST, "knots must increase"
-        )
+        require(len(lengths) == 1 and len(knots) >= 2, "two or more knots each need a value, slope and weight")
+        require((knots[1:] > knots[:-1]).all() and max(-knots[0], knots[-1]) <= LARGEST, "knots must increase")
         require(self.weights.min() > 0, "weights must be positive")
         return self
 
     @cached_property
-    def _blocks(self) -> Matrix:
-        """Each knot's covariance, then its regression on the next knot, as rows for `_times`."""
+    def _blocks(self) -> tuple[Matrix, Matrix]:
+        """Each knot's covariance, and its regression on the next knot, as rows for `_times`."""
         gaps, weights = gaps_and_shares(self.knots, self.weights)
-        covariance, gains = blocks = np.zeros((2, len(weights), 5))
-        covariance[:, :4] = smooth(gaps, self.stiffness / weights, np.zeros_like(weights), gains)[
-            :, [2, 3, 3, 4]
-        ]
-        covariance[:, 4], gains[:-1, 4] = wander(gaps)
-        covariance *= np.array([1, 1, 1, 1, -1]) / (self.stiffness * self.weights.sum())
-        return blocks
+        spread, gains = np.zeros((2, len(weights), 5))
+        table = smooth(gaps, self.stiffness / weights, np.zeros_like(weights), gains)
+        spread[:, :4] = table[:, [2, 3, 3, 4]]
+        spread[:, 4], gains[:-1, 4] = wander(gaps)
+        spread *= np.array([1, 1, 1, 1, -1]) / (self.stiffness * self.weights.sum())
+        return spread, gains
 
     def at(self, x: Vector, with_variance: bool = False) -> tuple[Vector, Vector | None]:
         """The curve and, if asked, its variance divided by the scale. `x` must be read-only."""
         fit, variance = np.empty(len(x)), np.empty(len(x) * with_variance)
-        curve = (self.knots, self.values, self.slopes, self._blocks if with_variance else _NO_COVARIANCE)
+        curve = (self.knots, self.values, self.slopes, *(self._blocks if with_variance else _NO_COVARIANCE))
         thread_map(lambda part: _evaluate(*curve, x[part], fit[part], variance[part]), shares(len(x), 20_000))
         return fit, variance if with_variance else None
 
     def covariance(self, x: Vector) -> Matrix:
         """The posterior covariance of the curve's values at `x`, divided by the scale."""
-        return _covariance(self.knots, self._blocks, read_only(np.ascontiguousarray(x, np.float64)))
+        return _covariance(self.knots, *self._blocks, read_only(np.ascontiguousarray(x, np.float64)))
 
     def pieces(self) -> tuple[Vector, Matrix]:
         """The breaks, and one more row of coefficients than there are breaks.
@@ -94,18 +89,14 @@ class SmoothingSpline(Curve, Estimator):
     kind: Literal["smoothing_spline"] = "smoothing_spline"
     test: SmoothTest
 
-    def estimate(
-        self, columns: Sequence[Vector], rows: int, with_variance: bool
-    ) -> tuple[Vector, Vector | None]:
+    def estimate(self, columns: Sequence[Vector], rows: int, with_variance: bool) -> tuple[Vector, Vector | None]:
         return self.at(columns[0], with_variance)
 
     def summary(self, variables: Sequence[Variable]) -> Summary:
         return Summary(smooths=(self.test,))
 
     def check(self, variables: Sequence[Variable]) -> None:
-        require(
-            len(variables) == 1 and not variables[0].levels, "a smoothing spline has one numeric variable"
-        )
+        require(len(variables) == 1 and not variables[0].levels, "a smoothing spline has one numeric variable")
 
     def leverages(self, frame: Frame) -> Vector:
         variance = self.at(frame.columns[0], with_variance=True)[1]
@@ -134,12 +125,12 @@ def _hermite(knots: Vector, i: int, x: float) -> tuple[_Triple, _Triple]:
 
 
 @kernel
-def _times(blocks: Matrix, which: int, i: int, v: _Triple) -> _Triple:
+def _times(blocks: Matrix, i: int, v: _Triple) -> _Triple:
     """Multiply by a block-diagonal matrix held as five numbers: a 2 × 2 block by rows, and a 1 × 1."""
     return (
-        blocks[which, i, 0] * v[0] + blocks[which, i, 1] * v[1],
-        blocks[which, i, 2] * v[0] + blocks[which, i, 3] * v[1],
-        blocks[which, i, 4] * v[2],
+        blocks[i, 0] * v[0] + blocks[i, 1] * v[1],
+        blocks[i, 2] * v[0] + blocks[i, 3] * v[1],
+        blocks[i, 4] * v[2],
     )
 
 
@@ -150,43 +141,46 @@ def _dot(u: _Triple, v: _Triple) -> float:
 
 @kernel
 def _evaluate(
-    knots: Vector, values: Vector, slopes: Vector, blocks: Matrix, x: Vector, fit: Vector, variance: Vector
+    knots: Vector,
+    values: Vector,
+    slopes: Vector,
+    spread: Matrix,
+    gains: Matrix,
+    x: Vector,
+    fit: Vector,
+    variance: Vector,
 ) -> None:
     i, span = 0, knots[-1] - knots[0]
     for row in range(len(x)):
         if not (knots[i] <= x[row]) & (x[row] < knots[i + 1]):  # sorted rows seldom need a search
             i = _interval(knots, x[row])
         u, v = _hermite(knots, i, x[row])
-        fit[row] = (
-            values[i] + v[0] * (values[i + 1] - values[i]) + span * (u[1] * slopes[i] + v[1] * slopes[i + 1])
-        )
+        fit[row] = values[i] + v[0] * (values[i + 1] - values[i]) + span * (u[1] * slopes[i] + v[1] * slopes[i + 1])
         if len(variance):
-            right = _times(blocks, 0, i + 1, v)
-            total = (
-                _dot(u, _times(blocks, 0, i, u)) + 2 * _dot(u, _times(blocks, 1, i, right)) + _dot(v, right)
-            )
+            right = _times(spread, i + 1, v)
+            total = _dot(u, _times(spread, i, u)) + 2 * _dot(u, _times(gains, i, right)) + _dot(v, right)
             variance[row] = max(total, 0.0)
 
 
 @kernel
-def _covariance(knots: Vector, blocks: Matrix, x: Vector) -> Matrix:
+def _covariance(knots: Vector, spread: Matrix, gains: Matrix, x: Vector) -> Matrix:
     """Knots form a Markov chain: covariance with an earlier one is a product of the regressions between."""
     out, with_knot = np.empty((len(x), len(x))), np.empty((len(knots), 3))
     for a in range(len(x)):
         i = _interval(knots, x[a])
         u, v = _hermite(knots, i, x[a])
-        gain = blocks[1, i]
+        gain = gains[i]
         z = (
             v[0] + gain[0] * u[0] + gain[2] * u[1],
             v[1] + gain[1] * u[0] + gain[3] * u[1],
             v[2] + gain[4] * u[2],
         )
-        with_knot[i + 1, 0], with_knot[i + 1, 1], with_knot[i + 1, 2] = _times(blocks, 0, i + 1, z)
-        own, passed = _times(blocks, 0, i, u), _times(blocks, 1, i, _times(blocks, 0, i + 1, v))
+        with_knot[i + 1, 0], with_knot[i + 1, 1], with_knot[i + 1, 2] = _times(spread, i + 1, z)
+        own, passed = _times(spread, i, u), _times(gains, i, _times(spread, i + 1, v))
         z = (own[0] + passed[0], own[1] + passed[1], own[2] + passed[2])
         for k in range(i, -1, -1):
             with_knot[k, 0], with_knot[k, 1], with_knot[k, 2] = z
-            z = _times(blocks, 1, k - 1, z)
+            z = _times(gains, k - 1, z)
         for b in range(len(x)):
             if not x[b] > x[a]:
                 j = _interval(knots, x[b])

@@ -23,16 +23,12 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
     ties, subject = rows.ties(), describe(variable.node)
     distinct, span = len(ties) - 1, variable.high - variable.low
     if distinct < 3:
-        raise DataError(
-            f"{subject} has 2 distinct values, but a smoothing spline needs 3. Use method 'linear'."
-        )
+        raise DataError(f"{subject} has 2 distinct values, but a smoothing spline needs 3. Use method 'linear'.")
     if (spec.df or 0) > distinct:
         raise DataError(f"{subject} has {distinct} distinct values, too few for df={spec.df:g}. Lower df.")
     log_unit = math.log(rows.weights.sum() or len(frame)) + 3 * math.log(span)  # of lambda
     if abs(log_unit) > 400:
-        raise DataError(
-            f"{subject} spans {span:g}, so lambda would not fit in a number. Rescale it or the weights."
-        )
+        raise DataError(f"{subject} spans {span:g}, so lambda would not fit in a number. Rescale it or the weights.")
 
     is_chosen = spec.df is None and spec.lambda_ is None
     knots, stiffness = _settle(spec, rows, ties, log_unit, run.part(0, 2))
@@ -67,9 +63,7 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
     return Fitted(estimator, metrics, spec, tuple(warnings))
 
 
-def _settle(
-    spec: SmoothingSplineSpec, rows: Rows, ties: Indices, log_unit: float, run: Run
-) -> tuple[Knots, float]:
+def _settle(spec: SmoothingSplineSpec, rows: Rows, ties: Indices, log_unit: float, run: Run) -> tuple[Knots, float]:
     """Knots and a stiffness that suit each other."""
     cuts = first_cuts(rows.x, ties)
     while True:
@@ -104,9 +98,7 @@ def _simpler_fits(knots: Knots) -> tuple[float, float]:
     return within + knots.weights @ y**2, within + knots.weights @ bend**2
 
 
-def _test(
-    term: str, knots: Knots, stiffness: float, edf: float, spare: float | None, rss: float
-) -> SmoothTest:
+def _test(term: str, knots: Knots, stiffness: float, edf: float, spare: float | None, rss: float) -> SmoothTest:
     """F tests on the fall in squared error, which for a smoother S has tr(2S - S²) degrees of freedom."""
     test = SmoothTest(term=term, edf=edf - 1, k=(len(knots.x),))
     if not spare or rss <= smoothness.ROUNDING * knots.weight:
@@ -114,9 +106,7 @@ def _test(
     tss, line_rss = _simpler_fits(knots)
     fall = (edf - knots.solve(stiffness * 1.0001)[1].sum()) / 0.0001  # tr(S - S²) is -d edf / d log lambda
     bend_df = edf + fall - 2
-    reference_df = (
-        1 + bend_df + min(bend_df, 1)
-    )  # the bend was fitted after a search, which costs up to one more
+    reference_df = 1 + bend_df + min(bend_df, 1)  # the bend was fitted after a search, which costs up to one more
     bend_df = max(bend_df, 1)  # with fewer, the slightest bend would count as proof
     statistic = max(tss - rss, 0) / reference_df / (rss / spare)
     return SmoothTest(

@@ -138,9 +138,7 @@ def _pool(x: Vector, y: Vector, weights: Vector, edges: Indices) -> tuple[Matrix
 
 
 @kernel
-def _residual_sums(
-    x: Vector, y: Vector, fit: Vector, weights: Vector, edges: Indices
-) -> tuple[float, Vector, Vector]:
+def _residual_sums(x: Vector, y: Vector, fit: Vector, weights: Vector, edges: Indices) -> tuple[float, Vector, Vector]:
     """The squared error and, for each run, the sum and sum of squares of neighbouring residuals' products."""
     products, squares = np.empty(len(edges) - 1), np.empty(len(edges) - 1)
     rss, before, place = 0.0, 0.0, x[0]

@@ -21,10 +21,8 @@ def fit_tree(spec: TreeSpec, frame: Frame, run: Run) -> Fitted[Tree]:
     lists = _sorted_lists(frame, run.part(0, 4))
     nodes = _grow(spec, spec.cp, frame, lists, run.part(1 / 3, 4 / 3))
     tree = _as_tree(nodes, frame, lists, spec.cp)
-    leaves = tree.leaves
-    return Fitted(
-        tree, least_squares_metrics(frame, tree.rss, tree.deviance[0], leaves, tree.scale, leaves), spec
-    )
+    metrics = least_squares_metrics(frame, tree.rss, tree.deviance[0], tree.leaves, tree.scale, tree.leaves)
+    return Fitted(tree, metrics, spec)
 
 
 def _sorted_lists(frame: Frame, run: Run) -> Keys:
@@ -92,7 +90,7 @@ def _as_tree(nodes: Nodes, frame: Frame, lists: Keys, cp: float) -> Tree:
             child = nodes[nodes["left"][node]]
             subsets[node] = np.unique(lists[column, child["start"] : child["stop"]] >> HALF)
             listed[node] = len(subsets[node])
-    return Tree.model_construct(
+    return Tree.model_construct(  # not a valid tree until pruning drops the unused slots
         scale=None,
         residual_df=None,
         cp=cp,

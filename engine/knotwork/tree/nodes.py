@@ -67,9 +67,7 @@ class Tree(Estimator):
             listed.min() >= 0 and listed.max() <= len(self.levels) == listed.sum(),
             "level_count must add up to the levels",
         )
-        require(
-            self.weight.min() > 0 <= self.deviance.min(), "weights must be positive, deviances not negative"
-        )
+        require(self.weight.min() > 0 <= self.deviance.min(), "weights must be positive, deviances not negative")
         return self
 
     def check(self, variables: Sequence[Variable]) -> None:
@@ -128,9 +126,7 @@ class Tree(Estimator):
         thread_map(route, shares(rows, _BLOCK))
         return leaves
 
-    def estimate(
-        self, columns: Sequence[Vector], rows: int, with_variance: bool
-    ) -> tuple[Vector, Vector | None]:
+    def estimate(self, columns: Sequence[Vector], rows: int, with_variance: bool) -> tuple[Vector, Vector | None]:
         leaves = self.leaf_of(columns, rows)
         return self.mean[leaves], 1 / self.weight[leaves] if with_variance else None
 

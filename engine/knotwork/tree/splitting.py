@@ -74,9 +74,7 @@ def split_nodes(
         for column in range(len(lists)):
             keys = lists[column, start:stop]
             if is_category[column]:
-                _order_levels(
-                    keys, y, weights, node["mean"], (node["deviance"] / node["weight"]) ** 0.5, buffer
-                )
+                _order_levels(keys, y, weights, node["mean"], (node["deviance"] / node["weight"]) ** 0.5, buffer)
             best, found = _best_cut(keys, y, weights, node["mean"], node["weight"], min_leaf, best)
             if found:
                 count, node["column"] = found, column
@@ -159,9 +157,7 @@ def _order_levels(keys: Keys, y: Vector, weights: Vector, mean: float, spread: f
             buffer[i] = keys[i]
             i += 1
         starts[level + 1], order[level] = i, level
-        means[level] = np.rint(
-            total / weight / spread * 1e9
-        )  # means equal but for rounding go in level order
+        means[level] = np.rint(total / weight / spread * 1e9)  # means equal but for rounding go in level order
     gap = levels
     while gap > 1:  # Shell's sort: NumPy's takes seconds to compile
         gap = max(gap * 4 // 9, 1)

@@ -27,15 +27,11 @@ def summarise(tree: "Tree", variables: Sequence[Variable]) -> Summary:
     return Summary(
         rules=tuple(_rules(tree, variables, 0, {})),
         pruning=tuple(_pruning_table(tree.left.tolist(), gains.tolist(), tree.cp)),
-        importance={
-            variable.name: share for variable, share in sorted(importance, key=lambda pair: -pair[1])
-        },
+        importance={variable.name: share for variable, share in sorted(importance, key=lambda pair: -pair[1])},
     )
 
 
-def _rules(
-    tree: "Tree", variables: Sequence[Variable], node: int, allowed: dict[int, _Values]
-) -> Iterator[str]:
+def _rules(tree: "Tree", variables: Sequence[Variable], node: int, allowed: dict[int, _Values]) -> Iterator[str]:
     if not tree.left[node]:
         conditions = " and ".join(_condition(variables[column], values) for column, values in allowed.items())
         opening = f"If {conditions}, predict" if conditions else "Always predict"
