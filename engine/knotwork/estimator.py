@@ -77,7 +77,7 @@ def least_squares_metrics(
     n, aic = len(frame), None
     if rss > 0:
         log_weights = 0.0 if frame.weights is None else float(np.log(frame.weights).sum())
-        aic = n * (math.log(2 * math.pi * rss / n) + 1) - log_weights + 2 * (edf + 1)
+        aic = n * (math.log(rss) + math.log(2 * math.pi / n) + 1) - log_weights + 2 * (edf + 1)
     r2 = share_explained(rss, tss)
     return Metrics(
         n=n,

@@ -72,7 +72,7 @@ def _minus_two_log_likelihood(family: Family, survey: passes.Survey, deviance: f
     if isinstance(family, QuasiPoisson) or (family.estimates_scale and deviance <= 0):
         return math.nan
     if isinstance(family, Gaussian):
-        return rows * (math.log(2 * math.pi * deviance / rows) + 1) - 2 * survey.constant
+        return rows * (math.log(deviance) + math.log(2 * math.pi / rows) + 1) - 2 * survey.constant
     scale = deviance / survey.weight if family.estimates_scale else 1.0
     # R's AIC counts a Gamma row of weight w as w rows.
     tally = Tally(np.ones(1), np.array([survey.weight])) if isinstance(family, Gamma) else survey.tally

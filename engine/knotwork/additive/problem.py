@@ -88,7 +88,7 @@ def pose(training: Training, sizes: Mapping[Component, int]) -> tuple[Problem, p
 def solve(problem: Problem, frame: Frame) -> Estimate:
     """A rehearsal on a sample saves a large fit most of its passes."""
     shrinks = isinstance(problem.restriction, Shrinkage)
-    if len(problem.rows) < _WORTH_A_REHEARSAL or isinstance(problem.family, Gaussian) or shrinks:
+    if len(problem.rows) < _WORTH_A_REHEARSAL or problem.is_least_squares or shrinks:
         return iterate(problem)
     sample = thinned(frame, min(len(problem.rows) // 10, len(frame)))
     tally = problem.family.tally(sample.y, sample.weights_or_ones)
@@ -100,24 +100,18 @@ def solve(problem: Problem, frame: Frame) -> Estimate:
         is_rehearsal=True,
     )
     rough = iterate(rehearsal)
-    if not rough.converged or separated_rows(rehearsal, rough):
+    if not rough.converged or residuals(rehearsal, rough).still_moving:
         return iterate(problem)
-    dispersion = rough.dispersion
-    if dispersion.rows:
-        dispersion = replace(dispersion, rows=dispersion.rows * len(problem.rows) / len(sample))
-    return iterate(problem, Start(rough.coefficients, rough.log_lambdas, dispersion))
+    growth = len(problem.rows) / len(sample)
+    dispersion = replace(rough.dispersion, rows=rough.dispersion.rows and rough.dispersion.rows * growth)
+    return iterate(problem, Start(rough.coefficients, rough.smoothness.afresh(growth), dispersion))
 
 
 def residuals(problem: Problem, estimate: Estimate) -> passes.Residuals:
     family, coefficients = estimate.dispersion.family, estimate.coefficients
-    last_step = None if isinstance(family, Gaussian) else problem.banded(coefficients - estimate.working.origin)
+    last_step = None if problem.is_least_squares else problem.banded(estimate.step)
     task = partial(passes.residuals, family, problem.banded(coefficients), last_step, problem.mean)
     return problem.rows.total(problem.layout.design, task)
-
-
-def separated_rows(problem: Problem, estimate: Estimate) -> float:
-    """Under separation the deviance settles while some rows' eta still marches off."""
-    return residuals(problem, estimate).still_moving
 
 
 def _mean_response(training: Training, survey: passes.Survey) -> float:

@@ -86,7 +86,7 @@ def fit_quantiles(
             family=Binomial(),
             mean=0.5,
         )
-        estimates.append(iterate(logistic, Start(first.coefficients, first.log_lambdas)))
+        estimates.append(iterate(logistic, Start(first.coefficients, first.smoothness.afresh())))
     return estimates
 
 

@@ -46,8 +46,8 @@ def test_penalised(coefficients: Vector, covariance: Matrix, penalty: Vector, re
     root = np.sqrt(penalty)
     shrinkage, directions = np.linalg.eigh(covariance * root * root[:, None])
     shrinkage = np.clip(shrinkage, 1e-300, 1)
-    statistic = ((coefficients * root) @ directions) ** 2 @ (1 / shrinkage - 1)
-    weights = (1 - shrinkage) ** 2
+    statistic = ((coefficients * root) @ directions) ** 2 @ (1 / shrinkage)
+    weights = 1 - shrinkage
     return Test(
         float((weights > 1e-12 * weights.max()).sum()),
         statistic,

@@ -1,6 +1,7 @@
 """REML and GCV of a working model, with their derivatives in the log smoothing parameters."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ class Criterion:
     """The number of rows that estimate the scale; None where it is known."""
     weight_drift: Vector | None = None
     """How log|H| (for REML) or the edf (for GCV) moves with the coefficients, through the weights."""
+    check_in: Callable[[], None] = lambda: None
 
     def reml(self, log_lambdas: Vector) -> Derivatives:
         """Minus the Laplace approximation to the restricted log-likelihood (Wood 2011), up to a constant."""
@@ -59,6 +61,7 @@ class _Point:
     """The solution at some smoothing parameters, and how it moves with each."""
 
     def __init__(self, criterion: Criterion, log_lambdas: Vector) -> None:
+        criterion.check_in()
         self._criterion = criterion
         self.parts = np.exp(log_lambdas)[:, None] * criterion.penalties
         self.penalty = criterion.fixed_penalty + self.parts.sum(axis=0)

@@ -13,17 +13,17 @@ from knotwork.additive.solving import passes
 from knotwork.additive.solving.algebra import Solution, WorkingModel, find_aliased
 from knotwork.additive.solving.criteria import Criterion
 from knotwork.additive.solving.dispersion import Dispersion
-from knotwork.additive.solving.newton import Derivatives
 from knotwork.additive.solving.restrictions import Unrestricted
 from knotwork.additive.solving.rows import Rows
 from knotwork.additive.solving.smoothness import Smoothness, fixed_df_penalty, free_penalties
 from knotwork.errors import DataError
 from knotwork.families import Family, Gaussian
 from knotwork.families.tally import Tally
-from knotwork.records import Mask, Vector
+from knotwork.records import Mask, Matrix, Vector
 from knotwork.run import Run
 
 _MOST_PASSES = 200
+_OVERFLOW = "The fit overflows from its first step. Check the size of the response, the weights and any offset."
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,22 @@ class Problem:
             mask[curve.place] = ~curve.penalties.any(axis=0)
         return mask
 
+    @property
+    def may_be_aliased(self) -> Mask:
+        return self.unpenalised & self.restriction.has_covariance
+
+    @cached_property
+    def penalties(self) -> Matrix:
+        return free_penalties(self.curves, self.layout.size)
+
+    @property
+    def is_least_squares(self) -> bool:
+        return isinstance(self.family, Gaussian)
+
+    @property
+    def estimates_shape(self) -> bool:
+        return bool(self.family.shape_field and self.tally.values.size)
+
     def banded(self, coefficients: Vector) -> Vector:
         return padded(self.layout.expand(coefficients))
 
@@ -56,186 +72,176 @@ class Problem:
 @dataclass(frozen=True)
 class Start:
     coefficients: Vector
-    log_lambdas: Vector | None = None
+    smoothness: Smoothness | None = None
     dispersion: Dispersion | None = None
+    aliased: Mask | None = None
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """Where one pass leads."""
+
     working: WorkingModel
     solution: Solution
-    log_lambdas: Vector
+    smoothness: Smoothness
     dispersion: Dispersion
     aliased: Mask
+    weight_drift: Vector | None
     converged: bool
 
     @property
     def coefficients(self) -> Vector:
         return self.solution.coefficients
 
+    @property
+    def step(self) -> Vector:
+        return self.coefficients - self.working.origin
+
+    @property
+    def scale(self) -> float:
+        """Roughly; enough to judge steps by."""
+        rows = self.dispersion.rows
+        return 1.0 if rows is None else self.working.deviance_at(self.coefficients) / rows
+
 
 def iterate(problem: Problem, start: Start | None = None) -> Estimate:
-    with np.errstate(over="ignore", invalid="ignore"):  # a step too far is caught by its deviance, and halved
-        return _Iteration(problem, start).run()
+    """Pass over the rows until the coefficients, the smoothness and the dispersion have all settled."""
+    with np.errstate(over="ignore", invalid="ignore"):  # a step too far shows in its deviance, and is halved
+        return _iterate(problem, start or _first_guess(problem))
 
 
-class _Iteration:
-    def __init__(self, problem: Problem, start: Start | None) -> None:
-        self.problem, self.layout, family = problem, problem.layout, problem.family
-        self.is_least_squares = isinstance(family, Gaussian)
-        self.is_cold = start is None and not self.is_least_squares
-        intercept = family.link(np.array(problem.mean)) - problem.mean_offset
-        self.start = start or Start(np.eye(1, self.layout.size)[0] * intercept)
-        rows = float(len(problem.rows)) if family.estimates_scale else None
-        self.dispersion = self.start.dispersion or Dispersion(family, rows)
-        self.weight_drift: Vector | None = None
-        self.was_cold = self.is_corrected = False
-
-    def run(self) -> Estimate:
-        coefficients, gain = self.start.coefficients, math.inf
-        last: Estimate | None = None
-        last_family = self.dispersion.family
-        for count in range(_MOST_PASSES):
-            self.problem.run.report(1 - 0.7**count)
-            sums = self._pass(coefficients, last, last_family)
-            if self._went_too_far(sums, coefficients, last):
-                coefficients = (coefficients + (last.working.origin if last else 0)) / 2
-                continue
-            last_family = self.dispersion.family
-            estimate = self._improve(sums, coefficients, last, count)
-            last_gain, gain = gain, self._gain(estimate, last)
-            if self._has_settled(estimate, gain, last_gain, count):
-                return estimate
-            self.was_cold, self.is_cold = self.is_cold, False
-            last, coefficients = estimate, estimate.coefficients
-        if last is None:
-            raise DataError("The fit overflows from its first step. Check the offsets and the size of the response.")
-        return replace(last, converged=False)
-
-    def _pass(self, coefficients: Vector, last: Estimate | None, last_family: Family) -> passes.WorkingSums:
-        problem, design, family = self.problem, self.layout.design, self.dispersion.family
-        if self.is_cold:
-            return problem.rows.total(
-                design, partial(passes.starting_sums, design, family, coefficients[0], problem.mean)
-            )
-        rivals = [*self.dispersion.neighbours, last_family] if family.shape_field and problem.tally.values.size else []
-        correction = self._correction(last) if last else None
-        self.is_corrected = correction is not None
-        return problem.rows.total(
-            design,
-            partial(passes.working_sums, design, family, problem.banded(coefficients), rivals, correction),
+def _iterate(problem: Problem, start: Start) -> Estimate:
+    design, coefficients, gain = problem.layout.design, start.coefficients, math.inf
+    dispersion = last_dispersion = start.dispersion or _first_dispersion(problem)
+    last: Estimate | None = None
+    for count in range(_MOST_PASSES):
+        problem.run.report(1 - 0.7**count)
+        rivals = [*dispersion.neighbours, last_dispersion.family] if problem.estimates_shape else []
+        banded, correction = problem.banded(coefficients), _correction(problem, last) if last else None
+        sums = problem.rows.total(
+            design, partial(passes.working_sums, design, dispersion.family, banded, rivals, correction)
         )
+        if _went_too_far(problem, sums, coefficients, last):
+            coefficients = (coefficients + (last.working.origin if last else _intercept_only(problem))) / 2
+            continue
+        estimate = _improve(problem, sums, replace(start, coefficients=coefficients, dispersion=dispersion), last)
+        last_gain, gain = gain, _gain(problem, estimate, last) if last else math.inf
+        if _is_exact(problem, estimate, last) or _has_settled(problem, estimate, gain, last_gain):
+            return estimate
+        last, coefficients = estimate, estimate.coefficients
+        last_dispersion, dispersion = dispersion, estimate.dispersion
+    if last is None:
+        raise DataError(_OVERFLOW)
+    return replace(last, converged=False)
 
-    def _correction(self, last: Estimate) -> passes.Correction | None:
-        """None where the weights cannot matter: there it moves a fit by about a thousandth of a standard error."""
-        wanted = len(last.log_lambdas) or (
-            self.dispersion.family.shape_field and self.problem.restriction.has_covariance
-        )
-        if self.is_least_squares or self.problem.is_rehearsal or not wanted:
-            return None
-        information = min(last.working.gram[0, 0] / self._scale(last), len(self.problem.rows))
-        if len(self.problem.rows) > 5000 and last.solution.edf.sum() < 0.005 * information:
-            return None
-        covariance = last.solution.covariance * ~last.aliased
-        drift = self.problem.banded(
-            covariance @ self.weight_drift if self.weight_drift is not None else np.zeros(len(covariance))
-        )
-        matrix = (covariance * last.solution.penalty) @ covariance if self.problem.uses_gcv else covariance
-        return passes.Correction(padded(self.layout.expand_both(matrix)), drift)
 
-    def _went_too_far(self, sums: passes.WorkingSums, coefficients: Vector, last: Estimate | None) -> bool:
-        if not (math.isfinite(sums.deviance) and np.isfinite(sums.half_gram).all()):
-            return True
-        if last is None or self.was_cold or self.is_least_squares:
-            return False
-        now = sums.rivals[-1, 0] if len(sums.rivals) else sums.deviance
-        before = last.working.deviance + self._cost(last.working.origin, last.solution.penalty)
-        return bool(
-            now + self._cost(coefficients, last.solution.penalty)
-            > before * (1 + 1e-10) + 1e-14 * last.working.gram[0, 0]
-        )
+def _intercept_only(problem: Problem) -> Vector:
+    coefficients = np.zeros(problem.layout.size)
+    coefficients[0] = problem.family.link(np.array(problem.mean)) - problem.mean_offset
+    return coefficients
 
-    def _improve(self, sums: passes.WorkingSums, origin: Vector, last: Estimate | None, count: int) -> Estimate:
-        problem, layout = self.problem, self.layout
-        banded_gram = whole_gram(sums.half_gram)
-        working = WorkingModel(
-            origin, sums.deviance, layout.constrain(sums.score[:-PADDING]), layout.constrain_both(banded_gram)
-        )
-        if last is None:
-            self.aliased = find_aliased(working.gram, problem.unpenalised & problem.restriction.has_covariance)
-            self.free_count = int((problem.unpenalised & ~self.aliased).sum())
-            self.smoothness = Smoothness(
-                free_penalties(problem.curves, layout.size), working.gram, self.start.log_lambdas
-            )
-        working = working.without(self.aliased)
-        if last and self.is_corrected:
-            self.weight_drift = layout.constrain(sums.weight_drift[:-PADDING]) * ~self.aliased
-        fixed = self.smoothness.floor + fixed_df_penalty(problem.curves, layout, banded_gram)
-        self.smoothness.update(
-            partial(
-                self._criterion,
-                Criterion(working, self.smoothness.penalties, fixed, self._rows(), self.weight_drift),
-            ),
-            damped=count > 2,
-        )
-        solution = problem.restriction.solve(working, fixed + self.smoothness.penalty)
-        if not self.is_cold:
-            own = sums.rivals[:-1] if len(sums.rivals) else np.array([[sums.deviance, 0]])
-            self.dispersion = self.dispersion.improved(
-                own + np.array([origin**2 @ solution.penalty + 1e-200, 0]), problem.tally, self.free_count
-            )
-        return Estimate(
-            working,
-            solution,
-            self.smoothness.log_lambdas,
-            self.dispersion,
-            self.aliased,
-            self.smoothness.converged,
-        )
 
-    def _rows(self) -> float | None:
-        if self.dispersion.rows is None:
-            return None
-        if self.problem.uses_gcv:
-            return len(self.problem.rows) + int(self.aliased.sum())  # each aliased column counts one in the edf
-        return (
-            self.dispersion.rows if self.problem.tally.values.size else max(len(self.problem.rows) - self.free_count, 1)
-        )
+def _first_dispersion(problem: Problem) -> Dispersion:
+    return Dispersion(problem.family, float(len(problem.rows)) if problem.family.estimates_scale else None)
 
-    def _criterion(self, criterion: Criterion, log_lambdas: Vector) -> Derivatives:
-        self.problem.run.check_in()
-        return criterion.gcv(log_lambdas) if self.problem.uses_gcv else criterion.reml(log_lambdas)
 
-    def _gain(self, estimate: Estimate, last: Estimate | None) -> float:
-        """How far this pass moved everything, in squared standard errors."""
-        if last is None:
-            return math.inf
-        step = (estimate.coefficients - estimate.working.origin) @ estimate.solution.factor
-        moved = max(step @ step - 1e-22 * estimate.working.gram[0, 0], 0) / self._scale(estimate)
-        if self.problem.curves:
-            moved += ((estimate.solution.edf - last.solution.edf) ** 2).sum()
-        return float(moved + self.dispersion.gain * (1 if self.problem.curves else 1e-5))
+def _first_guess(problem: Problem) -> Start:
+    """Least squares needs none. Otherwise one lightly smoothed fit to a blend of the response and its mean."""
+    origin, design = _intercept_only(problem), problem.layout.design
+    if problem.is_least_squares:
+        return Start(origin)
+    sums = problem.rows.total(design, partial(passes.starting_sums, design, problem.family, origin[0], problem.mean))
+    if not sums.are_finite:
+        raise DataError(_OVERFLOW)
+    working, banded_gram = _working_model(problem, sums, origin)
+    smoothness = Smoothness.initial(problem.penalties, working.gram)
+    penalty = smoothness.penalty + smoothness.floor + fixed_df_penalty(problem.curves, problem.layout, banded_gram)
+    aliased = find_aliased(working.gram, problem.may_be_aliased)
+    return Start(problem.restriction.solve(working.without(aliased), penalty).coefficients, smoothness, aliased=aliased)
 
-    def _has_settled(self, estimate: Estimate, gain: float, last_gain: float, count: int) -> bool:
-        working, solution = estimate.working, estimate.solution
-        if self.is_least_squares:  # a second pass, on the residuals, wins back what cross-products lose
-            sound = (solution.factor.diagonal() ** 2 > 1e-6 * working.gram.diagonal()).all()
-            return (
-                count > 0
-                or bool(sound and working.deviance_at(solution.coefficients) > 1e-8 * working.deviance)
-                or working.deviance == 0
-            )
-        size = max(1, len(self.problem.rows) / 1000)  # a step of so many standard errors bends a large fit less
-        if self.problem.is_rehearsal:
-            return gain < 0.05
-        if self.problem.curves:
-            return gain < 1e-5 * size
-        # Under separation the gain only ever falls by a factor e, and going on would ruin the covariance.
-        return gain < 1e-13 * size or last_gain / 10 < gain < 1e-8 * (working.deviance / self._scale(estimate) + 0.1)
 
-    def _scale(self, estimate: Estimate) -> float:
-        rows = self.dispersion.rows
-        return 1.0 if rows is None else estimate.working.deviance_at(estimate.coefficients) / rows
+def _working_model(problem: Problem, sums: passes.WorkingSums, origin: Vector) -> tuple[WorkingModel, Matrix]:
+    layout, banded_gram = problem.layout, whole_gram(sums.half_gram)
+    score, gram = layout.constrain(sums.score[:-PADDING]), layout.constrain_both(banded_gram)
+    return WorkingModel(origin, sums.deviance, score, gram), banded_gram
 
-    def _cost(self, coefficients: Vector, penalty: Vector) -> float:
-        return float(coefficients**2 @ penalty + self.problem.restriction.cost(coefficients))
+
+def _correction(problem: Problem, last: Estimate) -> passes.Correction | None:
+    """None where the changing weights cannot matter: there they move a fit by a thousandth of a standard error."""
+    wanted = len(problem.penalties) or (problem.estimates_shape and problem.restriction.has_covariance)
+    if problem.is_least_squares or problem.is_rehearsal or not wanted:
+        return None
+    information = min(last.working.gram[0, 0] / last.scale, len(problem.rows))
+    if len(problem.rows) > 5000 and last.solution.edf.sum() < 0.005 * information:
+        return None
+    covariance = last.solution.covariance * ~last.aliased
+    drift = np.zeros(len(covariance)) if last.weight_drift is None else covariance @ last.weight_drift
+    matrix = (covariance * last.solution.penalty) @ covariance if problem.uses_gcv else covariance
+    return passes.Correction(padded(problem.layout.expand_both(matrix)), problem.banded(drift))
+
+
+def _went_too_far(problem: Problem, sums: passes.WorkingSums, coefficients: Vector, last: Estimate | None) -> bool:
+    """Whether the last step raised the penalised deviance that it set out to lower."""
+    if last is None or problem.is_least_squares or not sums.are_finite:
+        return not sums.are_finite
+
+    def cost(each: Vector) -> float:
+        return float(each**2 @ last.solution.penalty) + problem.restriction.cost(each)
+
+    now = float(sums.rivals[-1, 0]) if problem.estimates_shape else sums.deviance
+    before = last.working.deviance + cost(last.working.origin)
+    return now + cost(coefficients) > before * (1 + 1e-10) + 1e-14 * float(last.working.gram[0, 0])
+
+
+def _improve(problem: Problem, sums: passes.WorkingSums, at: Start, last: Estimate | None) -> Estimate:
+    working, banded_gram = _working_model(problem, sums, at.coefficients)
+    aliased, smoothness = (last.aliased, last.smoothness) if last else (at.aliased, at.smoothness)
+    if aliased is None:
+        aliased = find_aliased(working.gram, problem.may_be_aliased)
+    smoothness = smoothness or Smoothness.initial(problem.penalties, working.gram)
+    working, unpenalised = working.without(aliased), int((problem.unpenalised & ~aliased).sum())
+    dispersion = at.dispersion or _first_dispersion(problem)
+    drift = problem.layout.constrain(sums.weight_drift[:-PADDING]) * ~aliased if sums.weight_drift.any() else None
+    fixed = smoothness.floor + fixed_df_penalty(problem.curves, problem.layout, banded_gram)
+
+    rows = dispersion.rows
+    if rows and problem.uses_gcv:
+        rows = len(problem.rows) + int(aliased.sum())  # each aliased column counts as one in the edf
+    elif rows and not problem.tally.values.size:  # the scale has a closed form
+        rows = max(len(problem.rows) - unpenalised, 1)
+    criterion = Criterion(working, problem.penalties, fixed, rows, drift, problem.run.check_in)
+    smoothness, converged = smoothness.improved(criterion.gcv if problem.uses_gcv else criterion.reml)
+    solution = problem.restriction.solve(working, fixed + smoothness.penalty)
+
+    own = sums.rivals[:-1] if problem.estimates_shape else np.array([[sums.deviance, 0]])
+    roughness = max(float(at.coefficients**2 @ solution.penalty), 1e-200)
+    dispersion = dispersion.improved(own + np.array([roughness, 0]), problem.tally, unpenalised)
+    return Estimate(working, solution, smoothness, dispersion, aliased, drift, converged)
+
+
+def _gain(problem: Problem, estimate: Estimate, last: Estimate) -> float:
+    """How far a pass moved everything, in squared standard errors."""
+    step = estimate.step @ estimate.solution.factor
+    moved = max(float(step @ step - 1e-22 * estimate.working.gram[0, 0]), 0) / estimate.scale  # less rounding
+    if not problem.curves:
+        return moved + 1e-5 * estimate.dispersion.gain
+    return moved + estimate.dispersion.gain + float(((estimate.solution.edf - last.solution.edf) ** 2).sum())
+
+
+def _is_exact(problem: Problem, estimate: Estimate, last: Estimate | None) -> bool:
+    """Least squares takes one pass, or a second, on the residuals, to win back what cross-products lost."""
+    if not problem.is_least_squares:
+        return False
+    working, solution = estimate.working, estimate.solution
+    well_conditioned = bool((solution.factor.diagonal() ** 2 > 1e-6 * working.gram.diagonal()).all())
+    return bool(last) or (well_conditioned and working.deviance_at(solution.coefficients) > 1e-8 * working.deviance)
+
+
+def _has_settled(problem: Problem, estimate: Estimate, gain: float, last_gain: float) -> bool:
+    size = max(1, len(problem.rows) / 1000)  # a step of so many standard errors bends a larger fit less
+    if problem.is_rehearsal:
+        return gain < 0.05
+    if problem.curves:
+        return gain < 1e-5 * size and not estimate.smoothness.is_held_back
+    # Under separation the gain only ever falls by a factor of e, and going on would ruin the covariance.
+    return gain < 1e-13 * size or last_gain / 10 < gain < 1e-8 * (estimate.working.deviance / estimate.scale + 0.1)

@@ -1,5 +1,6 @@
 """What a fit sums over its rows: a survey first, one pass per iteration, and the residuals last."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -49,6 +50,10 @@ class WorkingSums(NamedTuple):
     """The gradient, in the coefficients, of tr(leverage_matrix @ X'WX)."""
     rivals: Matrix
     """For each rival family: its deviance, and its part of the Laplace approximation."""
+
+    @property
+    def are_finite(self) -> bool:
+        return math.isfinite(self.deviance + self.half_gram.trace())
 
 
 def working_sums(
@@ -104,7 +109,7 @@ class Residuals(NamedTuple):
     skew: float
     """The sum in Fletcher's (2012) estimate of the scale."""
     still_moving: float
-    """Rows whose eta the last step moved a long way."""
+    """Rows whose eta the last step moved a long way, though the deviance had settled: the sign of separation."""
 
 
 def residuals(

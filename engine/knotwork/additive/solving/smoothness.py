@@ -1,6 +1,7 @@
 """Choosing the smoothing parameters, one working model after another."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -23,39 +24,54 @@ def free_penalties(curves: Sequence[Curve], size: int) -> Matrix:
     return penalties
 
 
+@dataclass(frozen=True)
 class Smoothness:
     """The log smoothing parameters.
 
-    Each working model moves them to its own optimum. That can swing back and forth with rare events, so
+    Each working model moves them to its own optimum. With rare events that can swing back and forth, so
     a parameter that turns round without slowing down has its reach halved.
     """
 
-    def __init__(self, penalties: Matrix, gram: Matrix, start: Vector | None) -> None:
-        self.penalties = penalties
-        information = np.maximum(gram.diagonal(), 1e-100 * gram[0, 0])
-        balances = [np.sort(np.log(information[row > 0] / row[row > 0])) for row in penalties]
-        self._low = np.array([each[0] - _REACH_ROUGH for each in balances])
-        self._high = np.array([each[-1] + _REACH_SMOOTH for each in balances])
-        self.log_lambdas = np.array([each[len(each) // 3] for each in balances]) if start is None else start
-        self.floor = _FLOOR * information * penalties.any(axis=0)
-        self.converged = True
-        self._reach = np.full(len(penalties), np.inf)
-        self._last_move = np.zeros(len(penalties))
+    penalties: Matrix
+    floor: Vector
+    low: Vector
+    high: Vector
+    log_lambdas: Vector
+    last_move: Vector
+    reach: Vector
+    updates: int = 0
+    is_held_back: bool = False
+    """Whether a parameter is still on its way, and only its reach made the last move short."""
+
+    @classmethod
+    def initial(cls, penalties: Matrix, gram: Matrix) -> "Smoothness":
+        """Start where each penalty begins to act. From smoother starts, more fits end on a worse local optimum."""
+        information, acts = np.maximum(gram.diagonal(), 1e-100 * gram[0, 0]), penalties > 0
+        balance = np.log(information / np.where(acts, penalties, 1))
+        first, final = balance.min(axis=1, where=acts, initial=np.inf), balance.max(axis=1, where=acts, initial=-np.inf)
+        floor, still = _FLOOR * information * acts.any(axis=0), np.zeros(len(penalties))
+        return cls(penalties, floor, first - _REACH_ROUGH, final + _REACH_SMOOTH, first, still, still + np.inf)
 
     @property
     def penalty(self) -> Vector:
         return np.exp(self.log_lambdas) @ self.penalties
 
-    def update(self, criterion: Callable[[Vector], Derivatives], damped: bool) -> None:
+    def afresh(self, growth: float = 1) -> "Smoothness":
+        """As a start for another fit, with `growth` times the information."""
+        return replace(self, high=self.high + np.log(growth), reach=self.reach + np.inf, updates=0)
+
+    def improved(self, criterion: Callable[[Vector], Derivatives]) -> tuple["Smoothness", bool]:
+        """Also says whether the criterion's minimum was found."""
         if not len(self.penalties):
-            return
-        best, self.converged = minimise(criterion, self.log_lambdas, self._low, self._high)
+            return self, True
+        best, converged = minimise(criterion, self.log_lambdas, self.low, self.high)
         move = best - self.log_lambdas
-        if damped:
-            turned = move * self._last_move < -0.5 * self._last_move**2
-            self._reach = np.where(turned, np.abs(self._last_move) / 2, self._reach * 1.2)
-            move = self._last_move = np.clip(move, -self._reach, self._reach)
-        self.log_lambdas = self.log_lambdas + move
+        turned = (move * self.last_move < -0.5 * self.last_move**2) & (self.updates > 2)  # early swings are natural
+        reach = np.where(turned, np.minimum(self.reach, np.abs(move)) / 2, self.reach * 1.3)
+        held_back = bool(((np.abs(move) > np.maximum(reach, 0.01)) & ~turned).any())
+        move = np.minimum(np.maximum(move, -reach), reach)
+        moved = replace(self, log_lambdas=self.log_lambdas + move, last_move=move, reach=reach)
+        return replace(moved, updates=self.updates + 1, is_held_back=held_back), converged
 
 
 def fixed_df_penalty(curves: Sequence[Curve], layout: Layout, banded_gram: Matrix) -> Vector:
@@ -83,7 +99,6 @@ def _lambda_for_trace(strengths: Vector, trace: float) -> float:
 
     top = np.log(strengths[-1] + 1e-200)
     low, high = top - 32, top + 20
-    ends = {True: high, False: low}
-    return float(
-        np.exp(scipy.optimize.brentq(excess, low, high) if excess(low) > 0 > excess(high) else ends[excess(high) >= 0])
-    )
+    if excess(low) > 0 > excess(high):
+        return float(np.exp(scipy.optimize.brentq(excess, low, high)))
+    return float(np.exp(high if excess(high) >= 0 else low))  # a straight line, or no smoothing at all
