@@ -36,3 +36,5 @@ PREDICTIONS = {
     "columns": {"model": "example-natural_spline", "data": {"x": [2.5, 5, 12]}, "interval": "confidence"},
     "records": {"model": "example-gam", "data": [{"x": 2.5, "group": "a"}]},
 }
+ANOVAS = {"line against curve": {"models": ["example-linear", "example-polynomial"]}}
+BASES = {"b-spline": {"term": "bs(x, df=4)", "data": {"x": [1, 2, 3, 4, 5]}}}

@@ -40,3 +40,8 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return value
+
+
+def ended(api, job):
+    eventually(lambda: ok(api.get(job))["status"] not in ("queued", "running"))
+    return ok(api.get(job))

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 import knotwork
-from tests.service.helpers import ROWS, SPEC, eventually, fit, ok, predict, refused
+from tests.service.helpers import ROWS, SPEC, ended, eventually, fit, ok, predict, refused
 
 CALL = {"spec": SPEC, "data": ROWS, "name": "wages"}
 ASYNC = {"Prefer": "respond-async, wait=1"}
@@ -41,11 +41,6 @@ def start(api, call=CALL):
     reply = api.post("/fit", json=call, headers=ASYNC)
     assert (reply.status_code, reply.headers["Location"]) == (202, f"/jobs/{reply.json()['id']}")
     return reply.headers["Location"]
-
-
-def ended(api, job):
-    eventually(lambda: ok(api.get(job))["status"] not in ("queued", "running"))
-    return ok(api.get(job))
 
 
 def test_a_job_reports_progress_and_then_its_result_to_any_worker(start_api, slow):
@@ -104,6 +99,12 @@ def test_hanging_up_stops_the_work(server_url, slow):
     with pytest.raises(httpx.ReadTimeout):
         httpx.post(f"{server_url}/fit", json=CALL, timeout=httpx.Timeout(60, read=0.5), trust_env=False)
     assert slow.stopped.wait(60)
+
+
+def test_a_job_whose_process_died_has_failed(start_api, slow, data_dir):
+    job = start(start_api())
+    (data_dir / job[1:] / "lock").unlink()  # to everyone else, the same as its holder dying
+    assert "server stopped" in ended(start_api(), job)["error"]["detail"]
 
 
 def test_shutting_down_fails_running_and_queued_jobs(start_api, slow):

@@ -1,5 +1,5 @@
 """Thin routes: read a call, ask the engine, store, reply."""
 
-from knotwork_service.routes import datasets, fit, jobs, models, predict, system
+from knotwork_service.routes import datasets, fit, inference, jobs, models, predict, system
 
-ROUTERS = [module.router for module in (fit, predict, datasets, models, jobs, system)]
+ROUTERS = [module.router for module in (fit, predict, datasets, models, inference, jobs, system)]

@@ -80,8 +80,8 @@ class Models:
 
     def in_memory(self, reference: str) -> StoredModel | None:
         """The model, if it need not be loaded. The disk still says whether it exists."""
-        stored: StoredModel | None = self._cache.get((self._id(reference),))
-        return stored
+        id = self._names.get(reference) or reference
+        return self._cache.get((id,)) if id in self._shelf else None
 
     def get(self, reference: str) -> StoredModel:
         if reference in self._samples and self._names.get(reference) is None:

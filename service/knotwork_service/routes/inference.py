@@ -1,0 +1,48 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+
+import knotwork
+from knotwork.records import Record
+from knotwork_service import examples
+from knotwork_service.calls import RowsCall, receive
+from knotwork_service.openapi import Takes
+from knotwork_service.replies import json_reply
+
+router = APIRouter(tags=["Look inside"])
+
+
+class AnovaCall(Record):
+    models: Annotated[tuple[str, ...], Field(min_length=2, max_length=100)]
+    """Ids or names of nested models, smallest first."""
+
+
+class BasisCall(RowsCall):
+    term: str
+    """One term of a formula, such as `bs(x, df=4)`."""
+
+
+@router.post("/anova")
+@Takes(AnovaCall, examples.ANOVAS)
+async def anova(request: Request) -> knotwork.Anova:
+    """Test each model against the one before it, as R's `anova` does."""
+    payload = await receive(request)
+    models = payload.services.models
+    return await run_in_threadpool(
+        lambda: knotwork.anova([models.get(reference).model for reference in payload.call(AnovaCall).models])
+    )
+
+
+@router.post("/basis", response_model=knotwork.BasisMatrix)
+@Takes(BasisCall, examples.BASES)
+async def basis(request: Request) -> Response:
+    """A term's columns and knots, as R builds them."""
+    payload = await receive(request)
+
+    def answer() -> Response:
+        call, rows = payload.call_with_rows(BasisCall)
+        return json_reply(knotwork.basis(call.term, rows.table, limits=payload.services.settings.limits))
+
+    return await run_in_threadpool(answer)

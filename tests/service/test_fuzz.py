@@ -1,0 +1,88 @@
+"""Whatever a formula or an imported model holds, the answer is a result or a 422.
+
+For a long run: NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(mktemp -d) FUZZ_EXAMPLES=20000 pytest tests/service/test_fuzz.py
+"""
+
+import json
+import os
+from functools import cache
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import knotwork
+from knotwork_service.examples import FITS
+from tests.service.helpers import ROWS
+
+fuzzing = settings(
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 60)),
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+COLUMNS = st.sampled_from(["age", "age", "site", "wage", "`age`", "1", "0", "1e308", '"north"', "TRUE"])
+OPTIONS = st.builds(
+    "{}={}".format,
+    st.sampled_from(["df", "k", "knots", "cuts", "degree", "by", "period", "shape", "raw", "bins", "pieces"]),
+    st.sampled_from(["0", "1", "4", "-1", "2.5", "1e999", "[]", "[30, 30]", "c(25, 40)", "site", '"convex"']),
+)
+FUNCTIONS = st.sampled_from(
+    ["s", "te", "ti", "re", "ns", "bs", "poly", "step", "piecewise", "log", "sqrt", "exp", "I", "factor", "offset"]
+)
+TERMS = st.recursive(
+    COLUMNS,
+    lambda inner: st.one_of(
+        st.builds(
+            lambda f, a, o: f"{f}({', '.join([a, *o])})", FUNCTIONS, inner, st.lists(OPTIONS | inner, max_size=2)
+        ),
+        st.builds("{} {} {}".format, inner, st.sampled_from([*"++:*-/^>", "=="]), inner),
+    ),
+    max_leaves=5,
+)
+FORMULAS = st.one_of(TERMS.map("wage ~ {}".format), st.text("wage~s()[]`\"'\\+*,=.1e é\0\n", max_size=20))
+VALUES = st.sampled_from([None, True, -1, 0, 1, 2, 7, 2**31, 2**63, 0.5, 1e308, -1e308, "", "x", "(", [], [[]], {}])
+
+
+def is_accepted(reply):
+    assert reply.status_code in (200, 201, 422), reply.text
+    return reply.is_success
+
+
+@fuzzing
+@given(FORMULAS)
+def test_any_formula(api, formula):
+    is_accepted(api.post("/fit", json={"spec": {"method": "gam", "formula": formula}, "data": ROWS, "store": False}))
+
+
+@cache
+def export(name):
+    return knotwork.fit(FITS[name]["spec"], FITS[name]["data"]).model_dump_json()
+
+
+def places(value):
+    """Every container and key in a JSON value, taking only the ends of a long list."""
+    for key in value if isinstance(value, dict) else sorted({0, len(value) - 1} if value else ()):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+@fuzzing
+@given(st.sampled_from(list(FITS)), st.data())
+def test_any_change_to_an_exported_model(api, name, data):
+    model = json.loads(export(name))
+    found = list(places(model))
+    container, key = found[data.draw(st.integers(0, len(found) - 1))]
+    change = data.draw(st.sampled_from(["replace", "replace", "remove", "repeat"]))
+    if change == "remove":
+        del container[key]
+    elif change == "repeat" and isinstance(container, list):
+        container.append(container[key])
+    else:
+        container[key] = data.draw(VALUES)
+    if is_accepted(api.post("/models?name=changed", json=model)):
+        call = {"model": "changed", "data": FITS[name]["data"]}
+        for options in ({}, {"interval": "prediction"}, {"terms": True}):
+            is_accepted(api.post("/predict", json=call | options))
+        is_accepted(api.get("/models/changed/summary"))
+        is_accepted(api.get("/models/changed/export"))

@@ -1,0 +1,61 @@
+"""The `knotwork` command, as a real process."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+from typer.testing import CliRunner
+
+from knotwork_service import cli
+from tests.service.helpers import ROWS, SPEC, ended, eventually, fit, ok, predict
+
+KNOTWORK = Path(sys.executable).with_name("knotwork")
+
+
+@contextmanager
+def serving(data_dir, log, *options):
+    command = [KNOTWORK, "serve", "--port", "0", "--data-dir", data_dir, *options]
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors, start_new_session=True) as process:
+        try:
+            url = eventually(lambda: re.search(r"http://127.0.0.1:\d+", log.read_text()))[0]
+            eventually(lambda: '"Ready"' in log.read_text(), 300)
+            with httpx.Client(base_url=url, timeout=300, trust_env=False) as api:
+                eventually(lambda: api.get("/health").is_success, 300)
+                yield api
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_what_was_acknowledged_survives_a_kill(data_dir, tmp_path, start_api):
+    log = tmp_path / "log"
+    with serving(data_dir, log, "--workers", "2") as api:
+        fit(api, name="wages")
+        before = ok(predict(api, "wages"))
+        eventually(lambda: 'route="/predict"' in api.get("/metrics").text)
+        call = {"spec": SPEC, "data": ROWS}
+        jobs = [api.post("/fit", json=call, headers={"Prefer": "respond-async"}) for _ in range(3)]
+    assert all("message" in json.loads(line) for line in log.read_text().splitlines())
+
+    api = start_api()
+    assert ok(predict(api, "wages")) == before
+    for location in (accepted.headers["Location"] for accepted in jobs):
+        job = ended(api, location)
+        assert ok(predict(api, job["result"]["id"])) if job["result"] else job["status"] == "failed"
+
+
+def test_a_data_folder_that_cannot_be_used_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    result = CliRunner().invoke(cli.app, ["serve"], env={"KNOTWORK_DATA_DIR": str(tmp_path / "file")})
+    assert result.exit_code == 1 and "data folder" in result.output
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, knotwork_service.cli; print(*{'numpy', 'pydantic', 'fastapi'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
