@@ -2,14 +2,26 @@
 
 from knotwork.basis_matrix import BasisMatrix, basis
 from knotwork.errors import DataError, KnotworkError, LimitError, SpecError
-from knotwork.fitting import fit
 from knotwork.inference.anova import Anova, anova
 from knotwork.model import Model
 from knotwork.run import Limits
+from knotwork.selection import (
+    CompareOptions,
+    Comparison,
+    CrossValidateOptions,
+    CrossValidation,
+    compare,
+    cross_validate,
+    fit,
+)
 
 __all__ = [
     "Anova",
     "BasisMatrix",
+    "CompareOptions",
+    "Comparison",
+    "CrossValidateOptions",
+    "CrossValidation",
     "DataError",
     "KnotworkError",
     "LimitError",
@@ -18,5 +30,7 @@ __all__ = [
     "SpecError",
     "anova",
     "basis",
+    "compare",
+    "cross_validate",
     "fit",
 ]

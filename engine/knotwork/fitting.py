@@ -1,10 +1,9 @@
 """From a spec and rows to a model."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from knotwork.additive import fit_additive
-from knotwork.data import Data, Table
+from knotwork.data import Table
 from knotwork.errors import DataError
 from knotwork.estimator import Fitted
 from knotwork.formula.expressions import describe
@@ -13,24 +12,11 @@ from knotwork.formula.terms import Formula, Use, formula_of
 from knotwork.frame import Frame, learn, prepare
 from knotwork.loess import fit_loess
 from knotwork.model import Model
-from knotwork.parallel import one_blas_thread
 from knotwork.results import Input
-from knotwork.run import Limits, Progress, Run
+from knotwork.run import Run
 from knotwork.smoothing_spline import fit_smoothing_spline
-from knotwork.spec import GamSpec, LoessSpec, SmoothingSplineSpec, Spec, TreeSpec, read_spec
+from knotwork.spec import GamSpec, LoessSpec, SmoothingSplineSpec, Spec, TreeSpec
 from knotwork.tree import fit_tree
-
-
-def fit(
-    spec: Spec | Mapping[str, Any],
-    data: Data,
-    *,
-    progress: Progress | None = None,
-    limits: Limits | None = None,
-) -> Model:
-    """Fit `spec` to `data`."""
-    with one_blas_thread():
-        return fit_as_given(read_spec(spec), Table.of(data), Run(progress, limits or Limits()))
 
 
 def fit_as_given(spec: Spec, table: Table, run: Run) -> Model:

@@ -13,7 +13,7 @@ from knotwork.intervals import NO_STANDARD_ERRORS, bounds
 from knotwork.loess import Loess
 from knotwork.prediction import Prediction, PredictOptions, read_options, read_rows, read_weights
 from knotwork.records import Notice, Record, Vector
-from knotwork.results import Input, Metrics, Summary
+from knotwork.results import Choice, Input, Metrics, Summary
 from knotwork.smoothing_spline import SmoothingSpline
 from knotwork.spec import Spec
 from knotwork.tree import Tree
@@ -32,6 +32,8 @@ class Model(Record):
     estimator: Annotated[Additive | SmoothingSpline | Loess | Tree, Field(discriminator="kind")]
     metrics: Metrics
     warnings: tuple[Notice, ...] = ()
+    selection: tuple[Choice, ...] = ()
+    """What cross-validation chose: a size, a strength, or one and then the other."""
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:

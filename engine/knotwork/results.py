@@ -1,5 +1,7 @@
 """What the engine says about a fitted model. An undefined number is None."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from knotwork.data import Kind
@@ -26,6 +28,28 @@ class Metrics(Record):
     power: float | None = None
     """The Tweedie variance's power."""
     leaves: int | None = None
+
+
+Measure = Literal["squared_error", "deviance", "minus_two_log_likelihood", "pinball"]
+
+
+class CurvePoint(Record):
+    value: int | float
+    score: float
+    """The weighted mean loss over held-out rows."""
+    se: float | None
+    training_score: float
+
+
+class Choice(Record):
+    """A field that the spec left out, and how cross-validation filled it in."""
+
+    field: str
+    value: int | float
+    measure: Measure
+    folds: int
+    curve: tuple[CurvePoint, ...]
+    """The values that could be scored, from the simplest up. If none could, the simplest was taken."""
 
 
 class Input(Record):

@@ -1,0 +1,124 @@
+"""Fitting a spec that may leave its complexity out: climb a ladder of candidates while that lowers the error."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from knotwork.additive.fitting import check_response
+from knotwork.bases import Knotted, Step
+from knotwork.data import Data, Table
+from knotwork.families import FAMILIES
+from knotwork.fitting import fit_as_given, training_frame
+from knotwork.frame import Frame
+from knotwork.model import Model
+from knotwork.parallel import one_blas_thread
+from knotwork.results import Choice, CurvePoint
+from knotwork.run import Limits, Progress, Run
+from knotwork.selection.folds import deal
+from knotwork.selection.options import Folding, FoldRule
+from knotwork.selection.scoring import Outcome, family_of, measure_of
+from knotwork.selection.trials import evaluate, has_leverages
+from knotwork.spec import AdditiveSpec, GamSpec, LoessSpec, PolynomialSpec, Spec, TreeSpec, read_spec
+
+_KNOTS = (0, 1, 2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448)
+_SPANS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.18, 0.12, 0.08, 0.06, 0.04, 0.03, 0.02, 0.014, 0.01)
+_MOST_COEFFICIENTS = 500
+_PATIENCE = 3  # rungs past the best
+_WORTH_FOLDS = 100_000  # rows; beyond this a single hold-out is precise enough
+
+
+def fit(
+    spec: Spec | Mapping[str, Any], data: Data, *, progress: Progress | None = None, limits: Limits | None = None
+) -> Model:
+    """Fit `spec` to `data`. A complexity that it leaves out is chosen by cross-validation."""
+    with one_blas_thread():
+        return fit_choosing(read_spec(spec), Table.of(data), Run(progress, limits or Limits()))
+
+
+def fit_choosing(spec: Spec, table: Table, run: Run) -> Model:
+    if not (fields := _left_out(spec)):
+        return fit_as_given(spec, table, run)
+    if isinstance(spec, GamSpec):
+        run.limits.check_formula(spec.formula)
+    frame, choices = training_frame(spec, table), []
+    if isinstance(spec, AdditiveSpec):
+        check_response(spec, frame)
+    for index, field in enumerate(fields):
+        # With the strength open too, the size is chosen first, unpenalised.
+        base = spec.changed(penalty=None) if index < len(fields) - 1 else spec
+        choices.append(_choose(base, field, frame, run.part(0.9 * index, len(fields))))
+        spec = spec.changed(**{field: choices[-1].value})
+    return fit_as_given(spec, table, run.part(9, 10)).model_copy(update={"selection": tuple(choices)})
+
+
+def _left_out(spec: Spec) -> list[str]:
+    fields = [field for field in ("degree", "span", "cp") if vars(spec).get(field, 0) is None]
+    if isinstance(spec, Knotted) and spec.knot_count is None:
+        fields.append(spec.size_field)
+    if isinstance(spec, AdditiveSpec) and spec.penalty and spec.strength is None:
+        fields.append("strength")
+    return fields
+
+
+def _choose(spec: Spec, field: str, frame: Frame, run: Run) -> Choice:
+    """The value with the lowest score. If none can be scored, the simplest."""
+    values, reach = _ladder(spec, field, frame)
+    folding: Folding = min(5, len(frame)) if len(frame) <= _WORTH_FOLDS else FoldRule(holdout=0.2)
+    strata = frame.y if family_of(spec) == "binomial" else None
+    folds = deal("loo" if has_leverages(spec) else folding, 0, frame.table, strata)
+    scored: dict[int, Outcome] = {}
+    tried = best = 0
+    while len(frame) > 2 and tried < (reach := min(reach, len(values))):
+        specs = [spec.changed(**{field: value}) for value in values[tried:reach]]
+        share = run.part(tried / (reach - tried), len(values) / (reach - tried))
+        verdicts = evaluate(specs, frame.table, folds, fit_as_given, share)
+        scored |= {rung: each for rung, each in enumerate(verdicts, tried) if isinstance(each, Outcome)}
+        if not scored:
+            break
+        lowest = min(scored.values(), key=lambda each: each.held_out.mean)
+        best = next(rung for rung, each in scored.items() if each.is_level_with(lowest))
+        tried, reach = reach, best + 1 + _PATIENCE
+    curve = tuple(
+        CurvePoint(value=values[rung], score=each.held_out.mean, se=each.held_out.se, training_score=each.training.mean)
+        for rung, each in scored.items()
+    )
+    return Choice(field=field, value=values[best], measure=measure_of(spec), folds=len(folds), curve=curve)
+
+
+def _ladder(spec: Spec, field: str, frame: Frame) -> tuple[list[float], int]:
+    """Values from the simplest up, and how many are tried however flat the scores are."""
+    rows = len(frame)
+    if field == "strength":
+        assert isinstance(spec, AdditiveSpec)
+        return _strengths(spec, frame), 12
+    if isinstance(spec, TreeSpec):  # one tree per fold serves them all. Noise alone gains about 1 / rows.
+        prices = [float(f"{0.5**power:.2g}") for power in range(rows.bit_length() + 3)]
+        return [*prices, 0.0], len(prices) + 1
+    if isinstance(spec, LoessSpec):
+        terms = math.comb(len(spec.predictors) + spec.degree, spec.degree)
+        return [span for span in _SPANS if span == 1 or span * rows >= 3 * terms], 6
+    if isinstance(spec, PolynomialSpec):
+        sizes = {degree: math.comb(len(spec.predictors) + degree, degree) for degree in range(1, 31)}
+        reach = 10 if len(spec.predictors) == 1 else 4
+    else:
+        assert isinstance(spec, Knotted)
+        counts, reach = _KNOTS[isinstance(spec, Step) :], 12
+        sizes = {spec.size_without_knots + count: spec.coefficient_count + spec.repeats * count for count in counts}
+    most = max(min(sizes.values()), min(rows / 2, _MOST_COEFFICIENTS))
+    return [value for value, size in sizes.items() if size <= most], reach
+
+
+def _strengths(spec: AdditiveSpec, frame: Frame) -> list[float]:
+    """From one that leaves next to nothing to one that changes next to nothing, in the response's own units."""
+    family, weights = FAMILIES[spec.family](), frame.weights_or_ones
+    offsets = [x for x, variable in zip(frame.columns, frame.variables, strict=True) if variable.role == "offset"]
+    offset = sum((x - x.mean() for x in offsets), np.zeros(len(frame)))
+    with np.errstate(all="ignore"):  # a constant response is the fit's to refuse
+        null = family.losses(frame.y, weights, offset + family.link(np.array(np.average(frame.y, weights=weights))))
+        unit = np.sqrt(null.score @ (null.score / weights) / weights.sum())  # no standardised column pulls harder
+    if spec.penalty == "ridge":
+        unit = 100 * (unit if spec.family == "gaussian" else null.weight.sum() / weights.sum())
+    powers = np.arange(21) / (3 if spec.penalty == "ridge" else 4)
+    return list((unit / 10**powers).tolist()) if 0 < unit < math.inf else [1.0]

@@ -1,0 +1,63 @@
+"""What a cross-validation or a comparison answers."""
+
+from pydantic import JsonValue
+
+from knotwork.records import Notice, Record
+from knotwork.results import Measure
+from knotwork.spec import Spec
+
+
+class Candidate(Record):
+    """How one spec did. If it could not be fitted, `error` says why and the numbers are null."""
+
+    spec: Spec
+    """Any complexity that it leaves out was chosen anew inside each fold."""
+    score: float | None = None
+    """The weighted mean loss over all held-out rows. Lower is better."""
+    se: float | None = None
+    """The score's standard error, from its spread over the folds."""
+    training_score: float | None = None
+    """The same loss over the rows that each fold was fitted to."""
+    training_se: float | None = None
+    """Null if there was a single fit."""
+    edf: float | None = None
+    """Effective degrees of freedom, or leaves, averaged over the folds. Fewer is simpler."""
+    difference: float | None = None
+    """The score less the best score."""
+    difference_se: float | None = None
+    """The difference's standard error, paired fold by fold."""
+    error: str | None = None
+    warnings: tuple[Notice, ...] = ()
+    """The first warning of each kind that its folds gave."""
+
+
+class GridPoint(Candidate):
+    params: dict[str, JsonValue]
+    """This point's value of each field in the grid."""
+
+
+class Study(Record):
+    measure: Measure
+    """The loss that the scores average."""
+    n: int
+    """Rows used: those that are complete for every candidate."""
+    folds: int
+    warnings: tuple[Notice, ...] = ()
+
+
+class CrossValidation(Study):
+    results: tuple[GridPoint, ...]
+    """In grid order."""
+    best: GridPoint
+    """The point with the lowest score."""
+    simplest: GridPoint
+    """The simplest point whose score is within the best one's standard error."""
+
+
+class Comparison(Study):
+    results: tuple[Candidate, ...]
+    """In the order of the specs."""
+    best: Candidate
+    """The candidate with the lowest score."""
+    recommended: Candidate
+    """The simplest candidate whose difference from the best is within that difference's standard error."""

@@ -1,0 +1,155 @@
+"""From a model and rows to sums of losses, and from those sums to scores."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from knotwork.data import Table
+from knotwork.estimator import Estimator
+from knotwork.families import FAMILIES
+from knotwork.formula.expressions import as_numbers, describe
+from knotwork.formula.syntax import Node
+from knotwork.model import Model
+from knotwork.records import Indices, Matrix, Notice, Vector, read_only
+from knotwork.results import Measure
+from knotwork.spec import Spec
+from knotwork.variables import UNSEEN
+
+MOST_BATCHES = 997
+"""More are pooled for the standard errors. A prime keeps the pools out of step with any cycle."""
+
+
+class Sums(NamedTuple):
+    """One entry per batch. The sums of any parts of the rows add up to those of the whole."""
+
+    loss: Vector
+    weight: Vector
+
+    @classmethod
+    def single(cls, loss: float, weight: float) -> "Sums":
+        return cls(np.array([loss]), np.array([weight]))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Sums"]) -> "Sums":
+        loss, weight = map(np.concatenate, zip(*parts, strict=True))
+        pools = np.arange(len(loss)) % MOST_BATCHES
+        return cls(np.asarray(np.bincount(pools, loss), float), np.asarray(np.bincount(pools, weight), float))
+
+    @property
+    def mean(self) -> float:
+        return float(self.loss.sum() / self.weight.sum())
+
+    @property
+    def se(self) -> float | None:
+        """For batches of equal weight, the standard deviation of their means over the root of their number."""
+        count, deviations = len(self.loss), (self.loss - self.mean * self.weight) / self.weight.sum()
+        return math.hypot(*deviations.tolist()) * math.sqrt(count / (count - 1)) if count > 1 else None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one fold, or several, say about a candidate."""
+
+    held_out: Sums
+    training: Sums
+    edf: float
+    null_loss: float
+    """The mean deviance about the mean: the size against which a difference is mere rounding."""
+    warnings: tuple[Notice, ...] = ()
+
+    @classmethod
+    def joined(cls, folds: Sequence["Outcome"]) -> "Outcome":
+        return cls(
+            Sums.joined(fold.held_out for fold in folds),
+            Sums.joined(fold.training for fold in folds),
+            sum(fold.edf for fold in folds) / len(folds),
+            folds[0].null_loss,
+            first_of_each_kind(warning for fold in folds for warning in fold.warnings),
+        )
+
+    def is_level_with(self, best: "Outcome", margin: float | None = None) -> bool:
+        lowest = best.held_out.mean
+        return self.held_out.mean - lowest <= (margin or 0) + 1e-9 * abs(lowest) + 1e-13 * best.null_loss
+
+
+def first_of_each_kind(warnings: Iterable[Notice]) -> tuple[Notice, ...]:
+    kinds: dict[str, Notice] = {}
+    for warning in warnings:
+        kinds.setdefault(warning.code, warning)
+    return tuple(kinds.values())
+
+
+def family_of(spec: Spec) -> str:
+    return getattr(spec, "family", "gaussian")
+
+
+def measure_of(spec: Spec) -> Measure:
+    if getattr(spec, "quantiles", None):
+        return "pinball"
+    if FAMILIES[family_of(spec)].shape_field:
+        return "minus_two_log_likelihood"
+    return "squared_error" if family_of(spec) == "gaussian" else "deviance"
+
+
+def weights_of(spec: Spec, table: Table) -> Vector:
+    name = spec.weights
+    return np.ones(len(table)) if name is None else as_numbers(table[name], Node("name", name), table).values
+
+
+def predict(model: Model, rows: Table, training: Table) -> tuple[Matrix, tuple[Notice, ...]]:
+    """The link-scale fit, or else each quantile, in complete rows.
+
+    A row with levels that the model never saw gets the average of its fits at the `training` rows' levels.
+    """
+    columns = [variable.read(rows) for variable in model.variables]
+    unseen = [i for i, variable in enumerate(model.variables) if variable.levels and columns[i].min() == UNSEEN]
+    if not unseen:
+        return _curves(model.estimator, columns, len(rows)), ()
+    names = ", ".join(describe(model.variables[i].node) for i in unseen)
+    warning = Notice(code="unseen_level", message=f"{names}: a level that its fold never saw got the average effect.")
+    fixed = np.array([i for i in unseen if model.variables[i].role != "random"], int)
+    values, weights = np.array(columns), weights_of(model.spec, training)
+    patterns, pattern_of = np.unique(values[fixed] == UNSEEN, axis=1, return_inverse=True)
+    curves = np.zeros((len(getattr(model.spec, "quantiles", None) or [0]), len(rows)))
+    for index, pattern in enumerate(patterns.T):
+        alike, new = pattern_of == index, fixed[pattern]
+        seen = np.array([model.variables[i].read(training) for i in new]).reshape(len(new), len(training))
+        combinations, combination_of = np.unique(seen, axis=1, return_inverse=True)
+        trial = np.ascontiguousarray(values[:, alike])
+        for levels, share in zip(combinations.T, np.bincount(combination_of, weights) / weights.sum(), strict=True):
+            trial[new] = levels[:, None]
+            curves[:, alike] += share * _curves(model.estimator, [read_only(x) for x in trial], trial.shape[1])
+    return curves, (warning,)
+
+
+def _curves(estimator: Estimator, columns: Sequence[Vector], rows: int) -> Matrix:
+    if quantiles := estimator.quantiles(columns, rows):
+        return np.array(list(quantiles.values()))
+    return estimator.estimate(columns, rows, False)[0][None]
+
+
+def score(model: Model, rows: Table, curves: Matrix, batches: Indices, count: int) -> Sums:
+    """The losses of these predictions, summed in each of `count` batches."""
+    y, weights, family = model.response.read(rows), weights_of(model.spec, rows), model.estimator.family
+    if probabilities := getattr(model.spec, "quantiles", None):
+        losses = weights * ((y - curves) * (np.array(probabilities)[:, None] - (y < curves))).mean(axis=0)
+    elif not family.shape_field:
+        losses = family.losses(y, weights, curves[0]).deviance
+    else:  # a log-likelihood comes as a total, which is booked on the first row of its batch
+        losses, scale = np.zeros(len(y)), model.estimator.scale or math.nan
+        for own in np.split(batches.argsort(), np.bincount(batches).cumsum()[:-1]):
+            if own.size:
+                losses[own[0]] = -2 * family.log_likelihood(y[own], weights[own], curves[0, own], scale)
+    return Sums(*(np.asarray(np.bincount(batches, each, count), float) for each in (losses, weights)))
+
+
+def outcome(model: Model, training: Table, held_out: Sums, warnings: tuple[Notice, ...] = ()) -> Outcome:
+    if measure_of(model.spec) in ("squared_error", "deviance"):
+        own = Sums.single(model.metrics.deviance, weights_of(model.spec, training).sum())
+    else:
+        own = score(model, training, predict(model, training, training)[0], np.zeros(len(training), int), 1)
+    null_loss = model.metrics.null_deviance / own.weight[0] * (measure_of(model.spec) != "pinball")
+    return Outcome(held_out, own, model.metrics.edf, null_loss, model.warnings + warnings)
