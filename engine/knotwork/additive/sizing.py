@@ -12,13 +12,13 @@ import numpy as np
 import scipy
 from scipy.special import chdtrc
 
-from knotwork.additive.design.bands import Bands, Design, size_of
+from knotwork.additive.design.bands import Bands, Design, padded, size_of
 from knotwork.additive.design.margins import Margin, Spline
-from knotwork.additive.design.terms import Term
+from knotwork.additive.design.terms import Layout, Term
 from knotwork.additive.learning.knots import even_quantiles, sorted_distinct
 from knotwork.additive.problem import Training
 from knotwork.additive.solving.irls import Estimate, Problem
-from knotwork.additive.solving.rows import Chunk, thinned
+from knotwork.additive.solving.rows import Chunk, Rows, thinned
 from knotwork.bases import Smooth
 from knotwork.families import Family
 from knotwork.formula.terms import Component
@@ -45,7 +45,8 @@ def larger_sizes(
     if not candidates:
         return larger
     terms = [problem.layout.terms[index] for index in candidates.values()]
-    spectra = residual_spectra(problem, estimate, terms, training.frame)
+    family, blocks = estimate.dispersion.family, [term.margins for term in terms]
+    spectra = residual_spectra(problem.layout, family, estimate.coefficients, problem.rows, blocks, training.frame)
     columns = problem.layout.design.size
     for (part, index), term, spectrum in zip(candidates.items(), terms, spectra, strict=True):
         k = knot_count(term)
@@ -76,15 +77,17 @@ def size_needed(spectrum: Vector, k: int) -> tuple[int, float]:
     return needed, min(float(chances.min(initial=1)) * max(len(chances), 1), 1.0)
 
 
-def residual_spectra(problem: Problem, estimate: Estimate, terms: list[Term], frame: Frame) -> list[list[Vector]]:
-    """For each term and each of its copies. Without a pattern, the values are standard normal."""
+def residual_spectra(
+    layout: Layout, family: Family, coefficients: Vector, rows: Rows, blocks: list[tuple[Margin, ...]], frame: Frame
+) -> list[list[Vector]]:
+    """Along each block's last margin, for each of its copies. Without a pattern, the values are standard normal."""
     sample = thinned(frame, 40 * _BINS) if len(frame) > 40 * _BINS else frame
-    bins = Design([(*term.margins[:-1], _bins(term.margins[-1], sample)) for term in terms])
-    task = partial(_binned_scores, bins, estimate.dispersion.family, problem.banded(estimate.coefficients))
-    [sums] = problem.rows.total(problem.layout.design, task)
+    bins = Design([(*margins[:-1], _bins(margins[-1], sample)) for margins in blocks])
+    task = partial(_binned_scores, bins, family, padded(layout.expand(coefficients)))
+    [sums] = rows.total(layout.design, task)
     return [
-        [_spectrum(*own) for own in sums[:, place].reshape(3, term.copies, -1).swapaxes(0, 1)]
-        for term, place in zip(terms, bins.places, strict=True)
+        [_spectrum(*own) for own in sums[:, place].reshape(3, size_of(margins[:-1]), -1).swapaxes(0, 1)]
+        for margins, place in zip(blocks, bins.places, strict=True)
     ]
 
 
