@@ -1,0 +1,143 @@
+"""A plain sentence for each fault that needs action.
+
+A fault must be both large enough to matter and too clear for chance, so that a good model hears nothing.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc, log_ndtr, ndtr, ndtri
+
+from knotwork.families.family import Binomial, Gaussian, Poisson, QuasiPoisson
+from knotwork.inference.residuals import RowValues
+from knotwork.inference.results import Diagnostics
+from knotwork.records import Indices, Vector
+
+_SURPRISE = 1e-3
+_Advice = Iterator[tuple[str, str]]
+"""Codes and sentences."""
+
+
+def advise(found: Diagnostics, rows: RowValues, sample: RowValues) -> _Advice:
+    for basis in found.bases:
+        if basis.suggested_k:
+            k = basis.suggested_k[0] if len(basis.k) == 1 else list(basis.suggested_k)
+            yield "basis_too_small", f"The residuals hold detail too fine for {basis.term} to follow. Give it k={k}."
+    if tangled := [each.term for each in found.concurvity if (each.observed or 0) > 0.9]:
+        yield (
+            "concurvity",
+            f"Other terms can reproduce over 90% of {', '.join(tangled[:10])}, so the separate effects are poorly "
+            "determined, though predictions are not harmed. Drop one of the columns that say the same thing.",
+        )
+    sample = sample if np.isfinite(sample.residuals).all() else sample.take(np.isfinite(sample.residuals).nonzero()[0])
+    if len(sample.frame) < 10 or not sample.residuals.std() > 0:
+        return
+    # Each of these faults also shows as the ones after it, so only the first is told.
+    for fault in (_pattern(sample, found), _overdispersion(sample, found), _distribution(sample, found)):
+        if first := next(fault, None):
+            yield first
+            break
+    yield from _autocorrelation(rows, found)
+
+
+def equal_bins(values: Vector, count: int, like: Vector) -> Indices:
+    """Bins that hold about equal numbers of `like`, numbered in order. Some may be empty."""
+    return np.searchsorted(np.quantile(like, np.arange(1, count) / count, method="higher"), values, side="right")
+
+
+def _between_bins(values: Vector, along: Vector, count: int) -> tuple[Vector, float, float]:
+    """The bins' means, the share of the variance that they explain, and its p-value."""
+    bins = np.unique(equal_bins(along, count, along), return_inverse=True)[1]
+    sizes = np.bincount(bins)
+    means = np.bincount(bins, values) / sizes
+    share = sizes @ (means - values.mean()) ** 2 / (len(values) * values.var())
+    between, within = len(sizes) - 1, len(values) - len(sizes)
+    return means, share, fdtrc(between, within, share / (1 - share) * within / between) if between else 1.0
+
+
+def _pattern(sample: RowValues, found: Diagnostics) -> _Advice:
+    model, residuals = sample.model, sample.residuals
+    # Skewed residuals of changing spread have drifting medians under a sound mean, so Pearson's must agree.
+    kinds = (residuals, np.nan_to_num(sample.standardised))
+    named = {v.name: x for v, x in zip(model.variables, sample.frame.columns, strict=True) if not v.levels}
+    count, strengths = int(np.clip(len(residuals) // 20, 3, 20)), {}
+    for name, along in [*named.items(), (None, sample.eta)]:
+        shares, chances = zip(*(_between_bins(each, along, count)[1:] for each in kinds), strict=True)
+        if max(chances) * (len(named) + 1) < _SURPRISE and shares[0] > 0.02:
+            strengths[name] = shares[0] * (0.5 if name is None else 1)  # a column is the more useful lead
+    if strengths and not any(basis.suggested_k for basis in found.bases):
+        name = max(strengths, key=lambda name: strengths[name])
+        remedy = "an interaction, or a transform of the response" if name is None else "a more flexible fit in it"
+        place = "the fitted values" if name is None else repr(name)
+        yield (
+            "pattern",
+            f"The residuals rise and fall with {place}, so the model misses part of the shape. Try {remedy}.",
+        )
+
+
+def _overdispersion(sample: RowValues, found: Diagnostics) -> _Advice:
+    family, residuals, sizes = sample.model.estimator.family, sample.residuals, sample.sizes
+    if type(family) not in (Poisson, Binomial) or sizes is None:
+        return
+    # Weights that are not trials or exposures count cases, and have no part in a row's variance.
+    ratio = (found.dispersion or 0) * sizes.mean() / sample.frame.weights_or_ones.mean()
+    if ratio > 1.2 and chdtrc(len(residuals), residuals @ residuals) < _SURPRISE:
+        remedy = "family 'negative_binomial' or 'quasi_poisson'" if type(family) is Poisson else "re() for the groups"
+        yield (
+            "overdispersed",
+            f"The response varies {ratio:.1f} times as much as this family allows, so intervals are too narrow. "
+            f"Use {remedy}.",
+        )
+
+
+def _distribution(sample: RowValues, found: Diagnostics) -> _Advice:
+    model, residuals = sample.model, sample.residuals
+    family = model.estimator.family
+    if getattr(model.spec, "quantiles", None):  # they assume no distribution
+        return
+    remedy = (
+        "a transform of the response, another family, or quantiles" if type(family) is Gaussian else "another family"
+    )
+    spreads, _, chance = _between_bins(np.abs(residuals - np.median(residuals)), sample.eta, 5)
+    if chance < _SURPRISE / 2 and spreads.max() > 1.5 * spreads.min() and len(residuals) >= 50:
+        yield (
+            "uneven_spread",
+            f"The residuals are wider for {'high' if spreads.argmax() > spreads.argmin() else 'low'} fitted values, "
+            f"so intervals are too narrow there and too wide elsewhere. Try {remedy}.",
+        )
+    if isinstance(family, QuasiPoisson) or (sample.sizes is None and isinstance(family, Poisson | Binomial)):
+        return
+    count = len(residuals)
+    ordered = np.sort(residuals - residuals.mean()) / residuals.std(ddof=1)
+    anderson_darling = -count - (2 * np.arange(count) + 1) @ (log_ndtr(ordered) + log_ndtr(-ordered[::-1])) / count
+    chances = np.linspace(0.01, 0.99, 99)
+    if anderson_darling > 1.5 and np.abs(np.quantile(ordered, chances) - ndtri(chances)).max() > 0.3:  # p < 0.001
+        skew = np.mean(ordered**3)
+        shape = (
+            "do not follow the family's distribution"
+            if abs(skew) < 0.5
+            else f"have a long {'upper' if skew > 0 else 'lower'} tail"
+        )
+        if sum(2 * ndtr(-abs(row.residual or 0)) * found.n < _SURPRISE for row in found.influential) not in (1, 2, 3):
+            yield "not_normal", f"The residuals {shape}, so prediction intervals will be off. Try {remedy}."
+    strays = [row for row in found.influential if 2 * ndtr(-abs(row.residual or 0)) * found.n < _SURPRISE]
+    if strays and not getattr(model.spec, "robust", False):
+        yield (
+            "outliers",
+            f"Row{'s' * (len(strays) > 1)} {', '.join(str(row.row) for row in strays)} "
+            f"{'lie' if len(strays) > 1 else 'lies'} too far from the fit for chance. Check the data there.",
+        )
+
+
+def _autocorrelation(rows: RowValues, found: Diagnostics) -> _Advice:
+    steps, lagged = np.diff(rows.frame.y), found.autocorrelation[0] or 0
+    if lagged < 0.2 or (steps >= 0).all() or (steps <= 0).all():  # sorting by the response alone would cause it
+        return
+    products = rows.pearson[1:] * rows.pearson[:-1]
+    if ndtr(-products.sum() / np.sqrt(products @ products)) < _SURPRISE:
+        yield (
+            "autocorrelated",
+            f"Neighbouring rows have similar residuals (correlation {lagged:.2f}). If the rows are in order of time "
+            "or place, intervals are too narrow and smooths too wiggly: add a term for what neighbours share, "
+            "and cross-validate in blocks.",
+        )

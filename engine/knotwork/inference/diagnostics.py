@@ -1,0 +1,91 @@
+"""How well a model's assumptions hold on its training rows."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from knotwork.additive import Additive
+from knotwork.data import Data
+from knotwork.inference.advice import advise, equal_bins
+from knotwork.inference.bases import check_bases, concurvity
+from knotwork.inference.residuals import RowValues, row_values, some_of
+from knotwork.inference.results import Diagnostics, InfluentialRow, NormalQuantiles, ResidualSample, ResidualTrend
+from knotwork.model import Model
+from knotwork.parallel import one_blas_thread
+from knotwork.records import Notice, Vector
+
+_TESTED_ROWS = 5_000  # a fault too faint to show in these is too faint to matter
+_SHOWN_ROWS = 2_000
+_QUANTILES = 200
+
+
+def diagnostics(model: Model, data: Data) -> Diagnostics:
+    """`data` are the training rows."""
+    rows, estimator = row_values(model, data), model.estimator
+    count, spare = len(rows.frame), len(rows.frame) - model.metrics.edf
+    with one_blas_thread(), np.errstate(all="ignore"):
+        sample = rows.sample(_TESTED_ROWS)
+        shown = some_of(len(sample.frame), _SHOWN_ROWS)
+        found = Diagnostics(
+            n=count,
+            warnings=(),
+            dispersion=rows.pearson @ rows.pearson / spare if spare > 1e-6 else None,
+            residuals=ResidualSample(
+                row=np.take(sample.numbers, shown).tolist(),
+                fitted=sample.fitted[shown],
+                residual=sample.residuals[shown],
+                leverage=sample.leverages[shown],
+            ),
+            trend=_trend(rows, sample),
+            normal_quantiles=_normal_quantiles(sample.residuals),
+            influential=_influential(rows),
+            bases=tuple(check_bases(estimator, rows.frame)) if isinstance(estimator, Additive) else (),
+            concurvity=tuple(concurvity(estimator, rows.frame)) if isinstance(estimator, Additive) else (),
+            autocorrelation=_autocorrelation(rows.pearson),
+        )
+        advice = tuple(Notice(code=code, message=message) for code, message in advise(found, rows, sample))
+    return found.model_copy(update={"warnings": model.doubts + advice})
+
+
+def _trend(rows: RowValues, sample: RowValues) -> ResidualTrend:
+    defined = np.isfinite(rows.standardised)
+    fitted, residuals = rows.fitted[defined], rows.standardised[defined]
+    bins = equal_bins(fitted, int(np.clip(len(fitted) // 30, 2, 30)), sample.fitted)
+    counts = np.bincount(bins)
+    centres, means, squares = ((np.bincount(bins, x) / counts)[counts > 0] for x in (fitted, residuals, residuals**2))
+    spreads = np.sqrt(np.maximum(squares - means**2, 0))
+    return ResidualTrend(fitted=centres, count=counts[counts > 0].tolist(), mean=means, sd=spreads)
+
+
+def _normal_quantiles(residuals: Vector) -> NormalQuantiles:
+    """Thinned evenly along the axis, which keeps the tails whole."""
+    ordered = np.sort(residuals[np.isfinite(residuals)])
+    expected = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
+    if len(ordered) > _QUANTILES:
+        kept = np.unique(np.searchsorted(expected, np.linspace(expected[0], expected[-1], _QUANTILES)))
+        expected, ordered = expected[kept], ordered[kept]
+    return NormalQuantiles(expected=expected, observed=ordered)
+
+
+def _influential(rows: RowValues) -> tuple[InfluentialRow, ...]:
+    distances = rows.standardised**2 * rows.leverages / (1 - rows.leverages) / rows.model.metrics.edf
+    # Ridge and lasso give no leverages, so their largest residuals stand in.
+    order = -np.nan_to_num(np.abs(rows.pearson) if np.isnan(rows.leverages).all() else distances)
+    worst = np.argpartition(order, min(10, len(order) - 1))[:10]
+    worst = worst[np.argsort(order[worst], kind="stable")]
+    own = rows.take(worst)
+    return tuple(
+        InfluentialRow(
+            row=own.numbers[index],
+            observed=rows.model.response.show(own.frame.y[index]),
+            fitted=own.fitted[index],
+            residual=own.residuals[index],
+            leverage=own.leverages[index],
+            cooks_distance=distances[row],
+        )
+        for index, row in enumerate(worst)
+    )
+
+
+def _autocorrelation(residuals: Vector) -> list[float]:
+    centred = residuals - residuals.mean()
+    return [centred[lag:] @ centred[:-lag] / (centred @ centred) for lag in range(1, min(11, len(centred)))]

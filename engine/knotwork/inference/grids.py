@@ -1,0 +1,125 @@
+"""Where an effect is evaluated: axes in the user's own columns, and the model's variables at their cells."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import scipy
+
+from knotwork.data import Column, Table
+from knotwork.dates import parse_days
+from knotwork.errors import LimitError
+from knotwork.formula.syntax import Node
+from knotwork.model import Model
+from knotwork.records import Mask, Vector, read_only
+from knotwork.variables import LARGEST, UNSEEN, Variable
+
+Setting = dict[Variable, Vector]
+"""Values for some columns, or for some of a model's variables."""
+
+MOST_CELLS = 250_000
+_USUAL_CELLS = 20_000
+_SLICES = np.array([0.25, 0.5, 0.75])
+_SECONDS_PER_DAY = 86_400
+
+
+def input_columns(model: Model) -> dict[str, Variable]:
+    """Each input, described like a variable."""
+    known, columns = {variable.expression: variable for variable in model.variables}, {}
+    for each in model.inputs:
+        text, levels = Node("name", each.name).text, each.levels or ("FALSE", "TRUE") * (each.type == "boolean")
+        ends = (0, len(levels) - 1) if levels or not each.range else each.range
+        low, high = ((parse_days(end) or 0) if isinstance(end, str) else end for end in ends)
+        mean = known[text].mean if text in known else (low + high) / 2
+        columns[each.name] = Variable(
+            expression=text, role="any", kind=each.type, low=low, high=high, mean=mean, levels=levels
+        )
+    return columns
+
+
+def axis_of(variable: Variable, columns: Mapping[str, Variable]) -> Variable:
+    """`log(x)` and `factor(x)` are shown against x. `I(x / z)` and `I(x > 3)` are their own axes."""
+    first, *others = (columns[name] for name in variable.node.columns)
+    return variable if others or first.levels != variable.levels else first
+
+
+def lay_out(axes: Sequence[Variable], given: Setting, points: int | None, marks: Setting) -> Setting:
+    """Every level, and a line or a square of numbers. Two more numbers are sliced, and the rest held at their means.
+
+    Unless `points` is given, a line also passes through the `marks` of the variables that depend on it.
+    """
+    free = [axis for axis in axes if not axis.levels and axis not in given]
+    grid = {axis: np.arange(float(len(axis.levels))) for axis in axes if axis.levels} | given
+    grid |= {axis: axis.low + (axis.high - axis.low) * _SLICES for axis in free[2:4]}
+    grid |= {axis: np.array([axis.mean]) for axis in free[4:]}
+    room = _USUAL_CELLS / math.prod(len(grid.get(axis, "1")) for axis in axes)
+    count = points or int(np.clip(room, 5, 100) if len(free) == 1 else np.clip(math.sqrt(room), 5, 40))
+    grid |= {axis: np.linspace(axis.low, axis.high, count) for axis in free[:2]}
+    if len(free) == 1 and not points and len(finer := np.append(grid[free[0]], passing(free[0], marks))) <= room:
+        grid[free[0]] = finer
+    grid |= {axis: np.unique(_rounded(axis, grid[axis])) for axis in free}
+    if math.prod(len(grid[axis]) for axis in axes) > MOST_CELLS:
+        raise LimitError(f"An effect would pass the limit of {MOST_CELLS} cells. Lower points, or narrow it with at.")
+    return {axis: grid[axis] for axis in axes}
+
+
+def passing(axis: Variable, marks: Setting) -> Vector:
+    """About where on the axis each variable passes its marks."""
+    shares = np.union1d(np.linspace(0, 1, 2000), np.geomspace(1e-12, 1, 2000))
+    fine, found = axis.low + (axis.high - axis.low) * shares, [np.empty(0)]
+    for variable, values in marks.items():
+        if variable.expression == axis.expression:
+            found.append(values[(axis.low <= values) & (values <= axis.high)])
+        elif variable.node.columns == (axis.name,):
+            [along], _ = read([variable], {axis: fine}, [0])
+            found.append(fine[1:][np.diff(np.searchsorted(np.sort(values), along)) != 0])
+    return np.concatenate(found)
+
+
+def _rounded(axis: Variable, values: Vector) -> Vector:
+    """Dates fall on whole days where the data may, and otherwise on seconds."""
+    if axis.kind != "date" or axis.high - axis.low < 1e-2:
+        return values
+    per_day = 1 if axis.low % 1 == axis.high % 1 == 0 and axis.high - axis.low >= 40 else _SECONDS_PER_DAY
+    return np.floor(values * per_day) / per_day
+
+
+def cells_of(grid: Setting) -> Setting:
+    """Every combination, the last axis changing fastest."""
+    meshes = np.meshgrid(*grid.values(), indexing="ij")
+    return {axis: mesh.ravel() for axis, mesh in zip(grid, meshes, strict=True)}
+
+
+def read(variables: Sequence[Variable], cells: Setting, wanted: Iterable[int]) -> tuple[list[Vector], Mask]:
+    """The variables at the cells, with zeros for those not `wanted`; and where they are all defined."""
+    direct = {(axis.expression, axis.levels): values for axis, values in cells.items()}
+    named = {axis.name: _column(axis, values) for axis, values in cells.items() if axis.node.kind == "name"}
+    count = len(next(iter(cells.values())))
+    table = Table(list(named), count, named.__getitem__)
+    columns, defined = [read_only(np.zeros(count))] * len(variables), np.ones(count, np.bool_)
+    for index in wanted:
+        variable = variables[index]
+        values = direct.get((variable.expression, variable.levels))
+        values = variable.read(table) if values is None else values
+        usable = values > UNSEEN if variable.levels else np.abs(values) <= LARGEST
+        columns[index], defined = read_only(np.where(usable, values, variable.low)), defined & usable
+    return columns, defined
+
+
+def _column(axis: Variable, values: Vector) -> Column:
+    if not axis.levels:
+        return Column(values, axis.kind)
+    codes = Column(values, "category", axis.levels)
+    if axis.kind == "boolean":
+        return Column(codes.recode([level == "TRUE" for level in axis.levels]), "boolean")
+    return codes
+
+
+def far_from_data(cells: Setting, table: Table) -> Mask:
+    """The cells with no row of their levels nearby, each number's range counting as 1."""
+    units = np.array([1 if axis.levels else axis.high - axis.low or 1 for axis in cells])
+    rows = np.column_stack([axis.read(table) for axis in cells]) / units
+    reach = 0.1 if sum(not axis.levels for axis in cells) <= 2 else 0.25
+    places = np.column_stack(list(cells.values())) / units
+    distances, _ = scipy.spatial.KDTree(rows).query(places, distance_upper_bound=reach)
+    return np.asarray(np.isinf(distances))

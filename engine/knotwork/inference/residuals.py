@@ -1,0 +1,189 @@
+"""The numbers that each training row has under a model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betainc, gammainc, gammaincc, gammaln, ndtri, xlogy
+
+from knotwork.additive import Additive
+from knotwork.data import Data, Table
+from knotwork.errors import DataError
+from knotwork.families.family import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, QuasiPoisson, Tweedie
+from knotwork.fitting import training_frame
+from knotwork.frame import Frame
+from knotwork.inference import grids
+from knotwork.inference.results import Effect
+from knotwork.model import Model
+from knotwork.records import Indices, Vector, read_only
+from knotwork.variables import Variable
+
+_RAREST = 1e-16  # the smallest chance that 1 - p can tell from none
+
+
+def rows_of(model: Model, data: Data) -> Frame:
+    """The rows that the model was fitted to, or an error if `data` are others."""
+    frame = training_frame(model.spec, Table.of(data))
+    extents = [[(v.low, v.high, v.levels) for v in (each.response, *each.variables)] for each in (frame, model)]
+    same = len(frame) == model.metrics.n and all(
+        a[2] == b[2] and np.allclose(a[:2], b[:2], rtol=1e-9, atol=0) for a, b in zip(*extents, strict=True)
+    )
+    if not same:
+        raise DataError(f"These are not the {model.metrics.n} rows that the model was fitted to. Pass those.")
+    return frame
+
+
+def some_of(rows: int, most: int) -> Indices:
+    """All rows, or a seeded sample, in order."""
+    return np.arange(rows) if rows <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def sampled(frame: Frame, most: int) -> Frame:
+    return _take(frame, some_of(len(frame), most))
+
+
+def _take(frame: Frame, rows: Indices) -> Frame:
+    return replace(
+        frame,
+        y=read_only(frame.y[rows]),
+        columns=tuple(read_only(x[rows]) for x in frame.columns),
+        weights=None if frame.weights is None else read_only(frame.weights[rows]),
+        table=frame.table.take(rows),
+        kept=rows if frame.kept is None else frame.kept[rows],
+    )
+
+
+def row_values(model: Model, data: Data) -> "RowValues":
+    """`data` are the training rows."""
+    return RowValues(model, rows_of(model, data))
+
+
+@dataclass(frozen=True)
+class RowValues:
+    """Each array has one entry per row used, and is computed when first read. `frame.y` is the response."""
+
+    model: Model
+    frame: Frame
+
+    def take(self, rows: Indices) -> "RowValues":
+        return RowValues(self.model, _take(self.frame, rows))
+
+    def sample(self, most: int) -> "RowValues":
+        return self.take(some_of(len(self.frame), most))
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """What the user calls the rows."""
+        return [self.frame.table.row_number(index) for index in range(len(self.frame))]
+
+    @cached_property
+    def eta(self) -> Vector:
+        return self.model.estimator.estimate(self.frame.columns, len(self.frame), False)[0]
+
+    @cached_property
+    def fitted(self) -> Vector:
+        return self.model.estimator.family.mean(self.eta)
+
+    @cached_property
+    def leverages(self) -> Vector:
+        return self.model.estimator.leverages(self.frame)
+
+    @cached_property
+    def pearson(self) -> Vector:
+        variance = np.maximum(self.model.estimator.family.variance(self.fitted), 1e-300)
+        return (self.frame.y - self.fitted) * np.sqrt(self.frame.weights_or_ones / variance)
+
+    @cached_property
+    def standardised(self) -> Vector:
+        """Pearson residuals of variance 1. NaN for a row that the fit must pass through."""
+        return self.pearson / self._spread
+
+    @cached_property
+    def _spread(self) -> Vector:
+        free, metrics = 1 - np.nan_to_num(self.leverages), self.model.metrics
+        is_exact = metrics.deviance <= 1e-20 * metrics.null_deviance  # such residuals are only rounding
+        scale = np.nan if is_exact else self.model.estimator.scale or np.nan
+        return np.sqrt(np.where(free > 1e-8, free * scale, np.nan))
+
+    @cached_property
+    def residuals(self) -> Vector:
+        """Standard normal under a good model of any family: quantile residuals, with seeded draws across each jump.
+
+        For a family other than the Gaussian they take up to 10 µs a row, so read them on a `sample`.
+        """
+        family = self.model.estimator.family
+        if isinstance(family, Gaussian):
+            return self.standardised
+        with np.errstate(all="ignore"):
+            if (chances := self._chances()) is None:
+                deviances = family.losses(self.frame.y, self.frame.weights_or_ones, self.eta).deviance
+                return np.asarray(np.sign(self.pearson) * np.sqrt(deviances) / self._spread)
+        below, through = chances
+        drawn = below + (through - below) * np.random.default_rng(0x5EED).random(len(below))
+        return np.asarray(ndtri(np.clip(drawn, _RAREST, 1 - _RAREST)))
+
+    @cached_property
+    def sizes(self) -> Vector | None:
+        """What makes the response a whole count: its trials or exposure, or ones. None if nothing does."""
+        y, weights = self.frame.y, self.frame.weights_or_ones
+        for sizes in (np.ones(len(y)), weights):
+            if np.allclose(y * sizes, np.round(y * sizes), rtol=0, atol=1e-2):
+                return sizes
+        return None
+
+    def _chances(self) -> tuple[Vector, Vector] | None:
+        """Of a smaller response, and of one no larger. None where the model gives no distribution."""
+        family, scale = self.model.estimator.family, self.model.estimator.scale or np.nan
+        y, mu, weights = self.frame.y, self.fitted, self.frame.weights_or_ones
+        if isinstance(family, Gamma):
+            return (gammainc(weights / scale, weights / scale * y / mu),) * 2
+        if isinstance(family, Tweedie):
+            through = _tweedie_chance(y, mu, scale / weights, family.shape)
+            return through * (y > 0), through
+        if (sizes := self.sizes) is None or (isinstance(family, QuasiPoisson) and not scale > 1):
+            return None
+        counts, mean = np.round(y * sizes) + np.array([[-1], [0]]), mu * sizes
+        if isinstance(family, Binomial):
+            chances = np.where(counts + 0.5 > sizes, 1, betainc(sizes - counts, counts + 1, 1 - mu))
+        elif type(family) is Poisson:
+            chances = gammaincc(counts + 1, mean)
+        else:  # for quasi-Poisson, the negative binomial with its mean and variance
+            theta = family.shape * sizes if isinstance(family, NegativeBinomial) else mean / (scale - 1)
+            chances = betainc(theta, counts + 1, theta / (theta + mean))
+        below, through = np.where(counts < 0, 0, chances)
+        return below, through
+
+    def along(self, name: str) -> Vector:
+        """The rows' places on an effect's axis: numbers, days since 1970, or indices into all of its levels."""
+        return self._axes[name].read(self.frame.table)
+
+    @cached_property
+    def _axes(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self.model.variables} | grids.input_columns(self.model)
+
+    def partial_residuals(self, effect: Effect) -> Vector:
+        """The rows as points to draw around a term's effect, or around a curve of partial dependence."""
+        estimator = self.model.estimator
+        if isinstance(estimator, Additive):
+            slope = np.maximum(estimator.family.mean_slope(self.fitted), 1e-300)
+            return self._contributions[effect.term] + (self.frame.y - self.fitted) / slope
+        if len(effect.axes) == len(self.model.variables) and effect.quantity == "partial_dependence":
+            return self.frame.y
+        [axis] = effect.axes
+        places = [self._axes[axis.name].value_of(value) for value in axis.values]
+        return self.frame.y - self.fitted + np.interp(self.along(axis.name), places, np.array(effect.estimate, float))
+
+    @cached_property
+    def _contributions(self) -> dict[str, Vector]:
+        return self.model.estimator.contributions(self.frame.columns, len(self.frame))
+
+
+def _tweedie_chance(y: Vector, mu: Vector, scale: Vector, power: float) -> Vector:
+    """A Poisson number of Gamma amounts. Where there are many, every so many counts stand for all."""
+    claims, shape = (mu ** (2 - power) / (scale * (2 - power)))[:, None], (2 - power) / (power - 1)
+    reach = 5 * np.sqrt(claims) + 5
+    counts = np.maximum(np.floor(claims - reach), 1) + np.ceil(reach / 20) * np.arange(41)
+    chances = np.exp(xlogy(counts, claims) - claims - gammaln(counts + 1))
+    chances *= -np.expm1(-claims) / chances.sum(axis=1, keepdims=True)
+    amounts = gammainc(counts * shape, (y / mu)[:, None] * claims * shape)
+    return np.asarray(np.exp(-claims[:, 0]) + (chances * amounts).sum(axis=1))
