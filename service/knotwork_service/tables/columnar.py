@@ -21,13 +21,15 @@ def read_parquet(content: bytes, limits: TableLimits) -> pl.DataFrame:
     limits.check(max(footer[3], sum(abs(group[3]) for group in footer[4])), columns=footer[2][0].get(5, 0))
     size = 0
     for chunk in (column[3] for group in footer[4] for column in group[1]):
-        size += 8 * abs(chunk[5])  # its values
         end = file.seek(chunk.get(11) or chunk[9]) + chunk[7]
         while chunk[5] and file.tell() < end:
             page = _thrift(file)
-            size += abs(page[2]) + 64
+            values = (page.get(5) or page.get(7) or page[8])[1]
+            if min(page[2], page[3], values) < 0:
+                raise ValueError("a page has a negative size")
+            size += max(page[2], 8 * values, 64)
             limits.check(unpacked_bytes=size)
-            file.seek(abs(page[3]), io.SEEK_CUR)
+            file.seek(page[3], io.SEEK_CUR)
     return _plain(pl.read_parquet(content), limits)
 
 

@@ -5,7 +5,7 @@ the others spelled the plain way, and the engine names the stray cell's row once
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -27,6 +27,10 @@ def unreadable(cells: pl.Series, holds: str, notes: list[str]) -> pl.Series:
     return cells.alias(holds).to_frame().to_struct(cells.name)
 
 
+def _without_nan(numbers: pl.Series) -> pl.Series:
+    return numbers.fill_nan(None) if numbers.dtype.is_float() and numbers.is_nan().any() else numbers
+
+
 class _UnclearError(Exception):
     """Completes the sentence "Column 'x' holds ..."."""
 
@@ -34,9 +38,10 @@ class _UnclearError(Exception):
 class ColumnReader:
     """Reads one file's columns. A column that does not show its conventions follows the others."""
 
-    def __init__(self, cells: pl.DataFrame, options: ReadOptions, reading: Reading, notes: list[str]) -> None:
+    def __init__(self, cells: pl.DataFrame, options: ReadOptions, reading: Reading) -> None:
         self.decimal, self.date_order = options.decimal, options.date_order
-        self._options, self._reading, self._notes = options, reading, notes
+        self.notes: list[str] = []
+        self._options, self._reading = options, reading
         samples = [_sample(column) for column in cells]
         numbers = [cell for sample in samples if _mostly(spelling.is_number, sample) for cell in sample]
         self._marks = self._marks_in(pl.Series(numbers, dtype=pl.String))
@@ -44,13 +49,15 @@ class ColumnReader:
         self._orders = {orders[0] for orders in dates if len(orders) == 1}
 
     def read(self, cells: pl.Series) -> pl.Series:
+        if cells.dtype.is_numeric():
+            return _without_nan(cells)
         no_value = no_label = [mark.strip() for mark in (self._options.missing or "").split(",")]
         points_are_decimal = self._options.decimal == "point" or not (
             self._options.decimal or "comma" in self._marks or self._reading.delimiter == ";"
         )
         if self._options.missing is None:
             no_value, no_label = _NO_VALUE, _NO_LABEL
-            if points_are_decimal and (numbers := _as_numbers(cells)) is not None:
+            if points_are_decimal and (numbers := _as_numbers(cells, no_value)) is not None:
                 return numbers
         cells = _without(cells.str.strip_chars(PADDING), [""])
         values = _without(cells, no_value)
@@ -61,7 +68,7 @@ class ColumnReader:
             if _mostly(spelling.is_date, sample):
                 return self._dates(values)
         except _UnclearError as error:
-            return unreadable(cells, str(error), self._notes)
+            return unreadable(cells, str(error), self.notes)
         if sample[0].lower() in _TRUTHS and (lower := values.str.to_lowercase()).is_in(list(_TRUTHS)).all():
             return lower == "true"
         return self._labels(cells, no_label)
@@ -109,7 +116,7 @@ class ColumnReader:
 
     def _dates(self, cells: pl.Series) -> pl.Series:
         text = cells
-        if not cells.str.contains(r"^\d{4}-").all():
+        if (cells.str.find("-", literal=True) == 4).sum() < cells.count():  # not all are 2024-...
             days = cells.str.extract(DAY, 0)
             distinct = days.drop_nulls().unique(maintain_order=True).to_list()
             order = self._order(distinct)
@@ -143,21 +150,22 @@ class ColumnReader:
             # As text, the column would pass for a category.
             raise _UnclearError(f"{first} and more that cannot be read; check them, `decimal` and `date_order`")
         kind = "numbers" if values.dtype.is_numeric() else "dates"
-        self._notes.append(f"Column {cells.name!r} is text, though mostly {kind}: it holds {first}.")
+        self.notes.append(f"Column {cells.name!r} is text, though mostly {kind}: it holds {first}.")
         return plain.zip_with(values.is_not_null(), cells)
 
     def _labels(self, cells: pl.Series, marks: list[str]) -> pl.Series:
         is_free_text = len(cells) > 10_000 and cells.head(10_000).n_unique() > 5_000
         labels = cells if is_free_text else cells.unique(maintain_order=True)
-        if labels.str.contains(r"\p{M}|[\u1100-\u11ff]").any():  # macOS writes é as e and an accent
+        accented = labels.filter(labels.str.len_bytes() > labels.str.len_chars())
+        if (accented.str.normalize("NFC") != accented).any():  # macOS writes é as e and an accent
             cells, labels = cells.str.normalize("NFC"), labels.str.normalize("NFC")
         found = labels.filter(labels.is_in(marks)).unique(maintain_order=True).to_list()
         maybe_code = self._options.missing is None and "NA" in found  # Namibia, North America
         if maybe_code and (labels.str.contains("^[A-Z]{2}$") & (labels != "NA")).any():
             found.remove("NA")
-            self._notes.append(f"Column {cells.name!r} holds codes, so NA is one. Set `missing` if not.")
+            self.notes.append(f"Column {cells.name!r} holds codes, so NA is one. Set `missing` if not.")
         if found:
-            self._notes.append(f"In column {cells.name!r}, {found[0]} is missing. Set `missing` if not.")
+            self.notes.append(f"In column {cells.name!r}, {found[0]} is missing. Set `missing` if not.")
         if not is_free_text:
             seen: dict[str, str] = {}
             labels = labels.drop_nulls().head(10_000)
@@ -165,14 +173,14 @@ class ColumnReader:
             for key, label in zip(keys, labels, strict=True):
                 if seen.setdefault(key, label) != label:
                     pair = f"{seen[key][:60]!r} and {label[:60]!r}"
-                    self._notes.append(f"Column {cells.name!r} holds {pair}, which count as different labels.")
+                    self.notes.append(f"Column {cells.name!r} holds {pair}, which count as different labels.")
                     break
         return _without(cells, found)
 
 
 def _sample(cells: pl.Series) -> list[str]:
     cells = cells.drop_nulls()
-    spread = (cell.strip(PADDING) for cell in cells.gather_every(len(cells) // _SAMPLE + 1))
+    spread = (cell.strip(PADDING) for cell in cells.gather_every(len(cells) // _SAMPLE + 1).cast(pl.String))
     return [cell[:100] for cell in spread if cell]
 
 
@@ -184,17 +192,18 @@ def _without(cells: pl.Series, marks: list[str]) -> pl.Series:
     return cells.set(found, None) if marks and (found := cells.is_in(marks)).any() else cells
 
 
-def _as_numbers(cells: pl.Series) -> pl.Series | None:
-    """None unless every cell is a plain number. Codes such as 007 are not."""
+def _as_numbers(cells: pl.Series, marks: Sequence[str] = ()) -> pl.Series | None:
+    """None unless every cell is a plain number or a mark. Codes of one width, such as 007, are not."""
     for dtype in (pl.Int64, pl.Float64) if cells.count() else (pl.Float64,):
         for part in (cells.head(_SAMPLE), cells):
             numbers = part.cast(dtype, strict=False)
-            if numbers.null_count() > part.null_count():
+            if numbers.has_nulls() and not part.filter(numbers.is_null()).is_in(marks).all():
                 break
         else:
-            if dtype == pl.Float64:
-                return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
-            return None if (cells.str.starts_with("0") & (cells.str.len_bytes() > 2)).any() else numbers
+            zeros = dtype == pl.Int64 and cells.str.starts_with("0").any()
+            lengths = cells.filter(numbers.is_not_null()).str.len_bytes() if zeros else None
+            are_codes = lengths is not None and lengths[0] > 2 and (lengths == lengths[0]).all()
+            return None if are_codes else _without_nan(numbers)
     return None
 
 

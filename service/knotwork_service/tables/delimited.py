@@ -5,10 +5,12 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from knotwork.errors import DataError
@@ -22,9 +24,11 @@ _NOT_FOR_POLARS = re.compile(r'\Ax[\x01^]|\r[^\n]|[,;\t|] +"')  # it sees zlib, 
 def read_delimited(
     content: bytes, says_tabs: bool, options: ReadOptions, limits: TableLimits
 ) -> tuple[pl.DataFrame, Reading]:
-    if options.encoding or not content.isascii():
-        content = _as_utf8(content, options.encoding)
-    top = content[: csv.field_size_limit()].decode(errors="ignore")  # the cut may split a character
+    if options.encoding:
+        content = _decode(content, options.encoding).encode()
+    content = content.removeprefix(codecs.BOM_UTF8)
+    cut = re.compile(rb"[\r\n]").search(content, 2**16, 2**22)
+    top = _decode(content[: cut.end() if cut else 2**22])  # polars checks the rest
     if "\0" in top[:4]:
         raise DataError("The file is not UTF-8 text. If it is text, set `encoding`, such as utf-16-le.")
     count = TOP_ROWS + (options.header_row or 0)
@@ -32,45 +36,53 @@ def read_delimited(
     rows = list(islice(_reader(top, delimiter), count))
     header_row = find_header(rows, options)
     names = rows[header_row - 1] if header_row else [""] * max(map(len, rows))
-    limits.check(columns=len(names))
+    lines = _count_lines(content) - header_row
+    limits.check(0 if '"' in top else lines - TOP_ROWS, len(names), _BYTES_PER_CELL * lines * len(names))
     reader = _reader(top, delimiter)
     list(islice(reader, header_row))
-    most = min(limits.rows, limits.unpacked_bytes // (_BYTES_PER_CELL * len(names))) + 1
 
-    def parse(source: bytes, skip: int) -> pl.DataFrame:
-        schema = {str(place): pl.String for place in range(len(names))}
-        return pl.read_csv(source, has_header=False, separator=delimiter, skip_lines=skip, schema=schema, n_rows=most)
+    def parse(source: bytes, skip: int, types: Mapping[int, type[pl.DataType]]) -> pl.DataFrame:
+        schema = {str(place): types.get(place, pl.String) for place in range(len(names))}
+        return pl.read_csv(source, has_header=False, separator=delimiter, skip_lines=skip, schema=schema)
 
-    cells = None
-    if not _NOT_FOR_POLARS.search(top):
-        with suppress(pl.exceptions.PolarsError):
-            cells = parse(content, reader.line_num)
-    if cells is None:
-        cells = parse(_standard(content, delimiter, header_row, len(names), most), 1)
-    limits.check(cells.height, unpacked_bytes=_BYTES_PER_CELL * cells.height * cells.width)
+    plain = delimiter != ";" and options.decimal is None and options.missing is None
+    for types in () if _NOT_FOR_POLARS.search(top) else (_numeric(rows[header_row:]) if plain else {}, {}):
+        with suppress(pl.exceptions.PolarsError):  # a cell further down is no such number, or a row is odd
+            cells = parse(content, reader.line_num, types)
+            break
+    else:
+        cells = parse(_standard(content, delimiter, header_row, len(names)), 1, {})
+    limits.check(cells.height)
     encoding = options.encoding or "utf-8"
     reading = Reading(format="csv", encoding=encoding, delimiter=delimiter, header_row=header_row)
     return make_table(names, cells, options, reading)
 
 
-def _as_utf8(content: bytes, encoding: str | None) -> bytes:
+def _decode(content: bytes, encoding: str = "UTF-8") -> str:
     try:
-        if encoding and codecs.lookup(encoding).name in ("idna", "punycode"):  # quadratic, and not for files
+        if codecs.lookup(encoding).name in ("idna", "punycode"):  # quadratic, and not meant for files
             raise LookupError
-        text = content.decode(encoding or "utf-8")
-        return (text.encode() if encoding else content).removeprefix(codecs.BOM_UTF8)
+        return content.decode(encoding)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise DataError(
-            f"Line {line} is not {encoding or 'UTF-8'} text. Save the file as UTF-8, or set `encoding`: "
+            f"Line {line} is not {encoding} text. Save the file as UTF-8, or set `encoding`: "
             "Excel on Windows often writes cp1252, and utf-16 for Unicode text."
         ) from None
     except (LookupError, ValueError):
         raise DataError("That `encoding` is not known. Try utf-8, cp1252, utf-16 or shift_jis.") from None
 
 
-def _reader(text: str, delimiter: str) -> Any:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+def _count_lines(content: bytes) -> int:
+    """At least the number of rows. Polars' own `n_rows` is no guard: it loses rows after a stray quote."""
+    octets = np.frombuffer(content, np.uint8)
+    pieces = np.array_split(octets, len(octets) // 2**18 + 1)  # these stay in cache
+    ends = b"\n\r" if b"\r" in content else b"\n"
+    return max(sum(int(np.count_nonzero(piece == end)) for piece in pieces) for end in ends)
+
+
+def _reader(text: str, delimiter: str, strict: bool = False) -> Any:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _delimiter(top: str, count: int, says_tabs: bool) -> str:
@@ -86,25 +98,38 @@ def _delimiter(top: str, count: int, says_tabs: bool) -> str:
     return best if agreeing[best] else "\t" if says_tabs else ","
 
 
-def _standard(content: bytes, delimiter: str, header_row: int, width: int, most: int) -> bytes:
+def _numeric(rows: list[list[str]]) -> dict[int, type[pl.DataType]]:
+    """Columns that begin with plain numbers, which polars may try to parse as it goes."""
+    if any(re.search(r"\d,\d", cell) for row in rows for cell in row):
+        return {}
+    types: dict[int, type[pl.DataType]] = {}
+    for place, column in enumerate(zip_longest(*rows, fillvalue="")):
+        cells = [cell for cell in column if cell]
+        if not all(re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", cell) for cell in cells):
+            continue
+        if not all(cell.lstrip("-").isdigit() for cell in cells):
+            types[place] = pl.Float64
+        elif len(lengths := set(map(len, cells))) > 1 or lengths & {1, 2}:  # or else they may be codes
+            types[place] = pl.Int64
+    return types
+
+
+def _standard(content: bytes, delimiter: str, header_row: int, width: int) -> bytes:
     """The rows as RFC 4180 has them, which is all that polars reads, below one line to skip."""
-    reader, file = _reader(content.decode(), delimiter), io.StringIO()
+    text = re.sub(rf'" +(?=[{re.escape(delimiter.strip(" "))}\r\n]|$)', '"', _decode(content))
+    reader, file, line = _reader(text, delimiter, strict=True), io.StringIO(), 1
     writer = csv.writer(file, delimiter=delimiter)
     writer.writerow(["_"] * width)
-    line, unpaired = 0, content.count(b'"') % 2
-    unclosed = 'The quote (") on line {} seems never to be closed. Close or remove it.'
     try:
-        for number, row in enumerate(islice(reader, header_row + most)):
-            first, line = line + 1, reader.line_num
-            if unpaired and line > first:
-                raise DataError(unclosed.format(first))
+        for number, row in enumerate(reader):
             if number >= header_row:
                 if "".join(row[width:]).strip():
                     raise DataError(
-                        f"Line {first} has {len(row)} cells, but the header has {width}. Put quotes around "
+                        f"Line {line} has {len(row)} cells, but the header has {width}. Put quotes around "
                         f"cells that hold {delimiter!r}, or set `delimiter` or `header_row`."
                     )
                 writer.writerow(row[:width] + [""] * (width - len(row)))
-    except csv.Error:  # a cell grew past 128 kB
-        raise DataError(unclosed.format(line + 1)) from None
+            line = reader.line_num + 1
+    except csv.Error:
+        raise DataError(f'A cell on line {line} opens with a quote (") but does not end with one.') from None
     return file.getvalue().encode()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from knotwork.errors import DataError
+from knotwork.parallel import thread_map
 from knotwork_service.tables.columns import PADDING, ColumnReader, unreadable
 from knotwork_service.tables.options import Reading, ReadOptions
 from knotwork_service.tables.spelling import is_value
@@ -50,22 +51,29 @@ def find_header(top: Sequence[Sequence[str]], options: ReadOptions) -> int:
 def make_table(
     header: Sequence[str], cells: pl.DataFrame, options: ReadOptions, reading: Reading
 ) -> tuple[pl.DataFrame, Reading]:
-    """Named, typed columns from the cells below the header."""
+    """Named, typed columns from the cells below the header, which are text unless already numbers."""
     notes = list(reading.notes)
     names = [unicodedata.normalize("NFC", " ".join(name.strip(PADDING).splitlines())) for name in header]
     cells = _without_footer(_without_gaps(names, cells, notes), options.skip_footer, notes)
-    reader = ColumnReader(cells, options, reading, notes)
+    named = [
+        text.alias(name or f"column_{place}")
+        for place, (name, text) in enumerate(zip(names, cells, strict=True), 1)
+        if name or text.cast(pl.String).str.contains(r"\S").any()
+    ]
+    reader = ColumnReader(cells, options, reading)
+    typed = thread_map(reader.read, named)
+    notes += sorted(reader.notes)
     columns: dict[str, pl.Series] = {}
-    for place, (name, text) in enumerate(zip(names, cells, strict=True), 1):
-        if not name and not text.str.contains(r"\S").any():
-            continue
-        column = reader.read(text.alias(name or f"column_{place}"))
-        if column.name in columns and not columns[column.name].equals(column):
+    for column in typed:
+        name = column.name
+        if name in columns and not columns[name].equals(column):
             column = unreadable(column, "two columns with different values; rename one", notes)
-        columns[column.name] = column
+        elif _may_be_day_numbers(column):
+            notes.append(f"Column {name!r} may hold a spreadsheet's day numbers. Format dates as dates.")
+        columns[name] = column
     table = pl.DataFrame(columns)
     if options.skip_footer is None and _ends_in_totals(table):
-        shown = ", ".join(cell[:20] for cell in cells.row(-1)[:6] if cell)
+        shown = ", ".join(str(cell)[:20] for cell in cells.row(-1)[:6] if cell is not None)
         raise DataError(
             f"The last row ({shown}) looks like totals. Set `skip_footer` to the number of rows "
             "at the end that are not data, or to 0 to keep them all."
@@ -74,15 +82,23 @@ def make_table(
     return table, reading.model_copy(update=found)
 
 
+def _may_be_day_numbers(column: pl.Series) -> bool:
+    is_named_so = re.search(r"(?i)date|datum|fecha|day|time", column.name) and column.dtype.is_numeric()
+    return bool(is_named_so and column.is_between(20_000, 60_000).mean() == 1)
+
+
 def _holding(text: str, cells: pl.Series, rows: pl.Series) -> pl.Series:
     """Those of the rows whose cell is this text."""
-    cells = cells if len(rows) == len(cells) else cells.gather(rows)
-    return rows.filter(cells.fill_null("").str.strip_chars(PADDING) == text)
+    return rows.filter(cells.gather(rows).cast(pl.String).fill_null("").str.strip_chars(PADDING) == text)
 
 
 def _without_gaps(names: list[str], cells: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     """Drop blank rows, and the header where it comes again, as it does in files joined end to end."""
-    blank = repeats = pl.int_range(cells.height, eager=True)
+    first = cells.to_series()
+    sieve = first.is_null()
+    if first.dtype == pl.String:  # padding sorts before "!" or after "~"
+        sieve |= (first < "!") | (first > "~") | first.str.starts_with(names[0] or " ")
+    blank = repeats = sieve.arg_true()
     for name, column in zip(names, cells, strict=True):
         blank, repeats = _holding("", column, blank), _holding(name, column, repeats)
         if blank.is_empty() and repeats.is_empty():
@@ -100,7 +116,7 @@ def _without_footer(cells: pl.DataFrame, count: int | None, notes: list[str]) ->
     if count is None:
         count = 0
         for row in reversed(cells.tail(TOP_ROWS).rows()):
-            filled = [cell for cell in row if cell]
+            filled = [str(cell) for cell in row if cell not in (None, "")]
             if not (len(filled) == 1 < len(row) and _FOOTNOTE.match(filled[0])):
                 break
             count += 1
@@ -116,8 +132,7 @@ def _ends_in_totals(table: pl.DataFrame) -> bool:
         if isinstance(last, str) and _TOTAL.fullmatch(last) and last not in above:
             return True
         if column.dtype.is_numeric() and last and math.isfinite(last):
-            values = above.cast(pl.Float64)
-            is_sum = math.isclose(values.sum(), last, rel_tol=1e-9)
-            if is_sum and (values != 0).sum() >= 5 and (values.abs() < abs(last)).all():
+            is_sum = math.isclose(above.sum(), last, rel_tol=1e-9)
+            if is_sum and (above != 0).sum() >= 5 and (above.abs() < abs(last)).all():
                 return True
     return False

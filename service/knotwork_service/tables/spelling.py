@@ -17,19 +17,8 @@ NUMBER: dict[Decimal, str] = {
 DAY = r"^(\d{1,4}|[A-Za-z]{3,9})([-/. ]) ?(\d\d?|[A-Za-z]{3,9})[-/., ] ?(\d{4}|\d\d?)"
 _DATE = re.compile(DAY + r"($|[T, ]+\d\d?:\d\d)")
 _MONTHS = "january february march april may june july august september october november december"
-_TIMES = (
-    "",
-    " %T%.f",
-    "T%T%.f",
-    "T%T%.f%#z",
-    " %T%.f%#z",
-    " %T%.f UTC",
-    " %R",
-    "T%R",
-    "T%R%#z",
-    " %I:%M:%S %p",
-    " %I:%M %p",
-)
+_CLOCKS = ("%H:%M:%S", "%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M", "%H:%M%#z")
+_TIMES = ("", *(gap + clock for clock in _CLOCKS for gap in " T"), " %T%.f UTC", " %I:%M:%S %p", " %I:%M %p")
 
 
 def is_number(text: str) -> bool:
@@ -88,7 +77,7 @@ def parse_iso(cells: pl.Series) -> pl.Series:
     """Dates, or timestamps in UTC if any has a time of day. Null where a cell is neither."""
 
     def parse(text: pl.Series, time: str) -> pl.Series:
-        parsed = text.str.to_datetime("%Y-%m-%d" + time, time_unit="us", strict=False, cache=not time)
+        parsed = text.str.to_datetime("%Y-%m-%d" + time, time_unit="us", strict=False, cache=False)
         return parsed.dt.replace_time_zone(None)
 
     first = cells.drop_nulls().head(1)
