@@ -37,7 +37,13 @@ def measure(
             tally=Tally(),
         )
         null_deviance = residuals(null, solve(null, training.frame)).deviance
-    minus_two_log_likelihood = _minus_two_log_likelihood(family, survey, errors.deviance, rows)
+    scale = _scale(family, errors, rows, edf, training.spec.method == "gam")
+    likelihood_scale = errors.deviance / survey.weight if family.estimates_scale else 1.0  # glm's choice
+    if estimate.dispersion.rows and (isinstance(family, Tweedie) or (problem.curves and not problem.uses_gcv)):
+        roughness = float(estimate.coefficients**2 @ estimate.solution.penalty)
+        likelihood_scale = (errors.deviance + roughness) / estimate.dispersion.rows  # REML's estimate
+        scale = likelihood_scale if isinstance(family, Tweedie) else scale
+    minus_two_log_likelihood = _minus_two_log_likelihood(family, survey, errors.deviance, rows, likelihood_scale)
     parameters = edf + family.estimates_scale + bool(family.shape_field)
     return Metrics(
         n=rows,
@@ -47,33 +53,25 @@ def measure(
         r2=share_explained(errors.squares, errors.null_squares),
         deviance_explained=share_explained(errors.deviance, null_deviance),
         aic=minus_two_log_likelihood + 2 * parameters if math.isfinite(minus_two_log_likelihood) else None,
-        scale=_scale(problem, estimate, errors, rows - edf, training.spec.method == "gam"),
+        scale=scale,
         **({family.shape_field: family.shape} if family.shape_field else {}),
     )
 
 
-def _scale(
-    problem: Problem, estimate: Estimate, errors: passes.Residuals, residual_df: float, as_mgcv: bool
-) -> float | None:
+def _scale(family: Family, errors: passes.Residuals, rows: int, edf: float, as_mgcv: bool) -> float | None:
     """Pearson's estimate as in `glm`, which mgcv's `gam` corrects as Fletcher (2012) does."""
-    if not problem.family.estimates_scale:
+    if not family.estimates_scale:
         return 1.0
-    if residual_df < 1e-6:
+    if rows - edf < 1e-6:
         return None
-    if isinstance(problem.family, Tweedie) and estimate.dispersion.rows:
-        return (
-            errors.deviance + float(estimate.coefficients**2 @ estimate.solution.penalty)
-        ) / estimate.dispersion.rows
-    correction = 1 + max(errors.skew / len(problem.rows), -0.9) if as_mgcv else 1
-    return errors.pearson / residual_df / correction
+    return errors.pearson / (rows - edf) / (1 + max(errors.skew / rows, -0.9) if as_mgcv else 1)
 
 
-def _minus_two_log_likelihood(family: Family, survey: passes.Survey, deviance: float, rows: int) -> float:
+def _minus_two_log_likelihood(family: Family, survey: passes.Survey, deviance: float, rows: int, scale: float) -> float:
     if isinstance(family, QuasiPoisson) or (family.estimates_scale and deviance <= 0):
         return math.nan
     if isinstance(family, Gaussian):
         return rows * (math.log(deviance) + math.log(2 * math.pi / rows) + 1) - 2 * survey.constant
-    scale = deviance / survey.weight if family.estimates_scale else 1.0
     # R's AIC counts a Gamma row of weight w as w rows.
     tally = Tally(np.ones(1), np.array([survey.weight])) if isinstance(family, Gamma) else survey.tally
     return deviance / scale - 2 * (family.saturated(tally, scale) + survey.constant)
