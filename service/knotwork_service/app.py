@@ -4,18 +4,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
+from typing import cast
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
 from knotwork_service.errors import problem_response
 from knotwork_service.gate import Gate
 from knotwork_service.monitoring import Monitor
 from knotwork_service.openapi import complete
-from knotwork_service.routes import ROUTERS
+from knotwork_service.routes import ROUTERS, predict
 from knotwork_service.services import Services
 
 
@@ -23,7 +25,7 @@ def create_app(services: Services) -> FastAPI:
     """The app closes `services` when it shuts down."""
     app = bare_app()
     app.state.services, app.state.monitor = services, Monitor()
-    app.add_middleware(Gate, services.settings, app.state.monitor)
+    app.add_middleware(Gate, services.settings, app.state.monitor, cast(Route, predict.router.routes[0]))
     return app
 
 
@@ -34,6 +36,7 @@ def bare_app() -> FastAPI:
         version=version("knotwork"),
         description="Splines, GAMs, LOESS and regression trees, with R's answers.",
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         static_url="/static/swagger",
         swagger_ui_parameters={"defaultModelsExpandDepth": 0, "validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,

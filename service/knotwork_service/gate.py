@@ -8,6 +8,8 @@ from random import getrandbits
 from time import perf_counter
 from urllib.parse import urlsplit
 
+from starlette.requests import Request
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from knotwork_service.errors import Foreign, KeyNeeded, TooLarge, problem_response
@@ -19,8 +21,9 @@ _is_safe_id = re.compile(rb"[\w.:-]{1,100}").fullmatch
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings, monitor: Monitor) -> None:
-        self._app, self._monitor = app, monitor
+    def __init__(self, app: ASGIApp, settings: Settings, monitor: Monitor, busiest: Route) -> None:
+        """`busiest` is called directly, because FastAPI's routing costs more than a small prediction."""
+        self._app, self._monitor, self._busiest = app, monitor, busiest
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
         self._most_bytes = settings.max_body_bytes
 
@@ -50,7 +53,12 @@ class Gate:
         try:
             self._admit(scope["path"], headers)
             self._check_size(int(headers.get(b"content-length", 0)))
-            await self._app(scope, receive_counted, send_marked)
+            if scope["path"] == self._busiest.path and scope["method"] == "POST":
+                scope["route"] = self._busiest
+                response = await self._busiest.endpoint(Request(scope, receive_counted))
+                await response(scope, receive, send_marked)
+            else:
+                await self._app(scope, receive_counted, send_marked)
         except Exception as error:
             if status:
                 raise

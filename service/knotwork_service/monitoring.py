@@ -2,7 +2,9 @@
 
 import logging
 import os
+import sys
 import traceback
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache
@@ -36,8 +38,10 @@ class Monitor:
     def record(self, scope: Scope, status: int, seconds: float) -> None:
         method = scope["method"]
         self._seconds(method, getattr(scope.get("route"), "path", "other"), status).observe(seconds)
-        fields = {"method": method, "path": scope["path"], "status": status, "ms": round(seconds * 1000, 2)}
-        log.info("request", extra={"fields": fields})
+        if log.isEnabledFor(logging.INFO):  # `log.info` would add a tenth to the cost of a small prediction
+            fields = {"method": method, "path": scope["path"], "status": status, "ms": round(seconds * 1000, 2)}
+            with suppress(OSError):
+                sys.stderr.write(_line("info", "request", fields) + "\n")
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)
@@ -45,16 +49,15 @@ class Monitor:
 
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC),
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            "request_id": request_id.get(),
-            **getattr(record, "fields", {}),
-        }
+        fields = {}
         if record.exc_info and (error := record.exc_info[1]):  # its text is left out, as it may quote a cell
-            line |= {"error": type(error).__name__, "traceback": traceback.format_tb(error.__traceback__)}
-        return orjson.dumps(line).decode()
+            fields = {"error": type(error).__name__, "traceback": traceback.format_tb(error.__traceback__)}
+        return _line(record.levelname.lower(), record.getMessage(), fields)
+
+
+def _line(level: str, message: str, fields: dict[str, Any]) -> str:
+    line = {"time": datetime.now(UTC), "level": level, "message": message, "request_id": request_id.get()}
+    return orjson.dumps(line | fields).decode()
 
 
 LOG_CONFIG = {

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from fastapi import Depends, Path, Request
 
+from knotwork_service.plots.renderer import Renderer
 from knotwork_service.settings import Settings
 from knotwork_service.storage.cache import Cache
 from knotwork_service.storage.datasets import Datasets
@@ -24,6 +25,7 @@ class Services:
     jobs: Jobs
     lane: Lane
     """For long work whose caller waits. Jobs have their own, so they never hold up a small fit."""
+    renderer: Renderer
     warm: Event = field(default_factory=Event)
     """Set once every kernel is compiled or loaded."""
 
@@ -35,11 +37,13 @@ class Services:
         disk, cache = Disk(settings.data_dir), Cache(settings.cache_bytes)
         datasets = Datasets(disk, cache)
         jobs = Jobs(disk, lane(settings.concurrent_jobs), settings.job_retention_seconds)
-        return cls(settings, disk, datasets, Models(disk, cache, datasets), jobs, lane(settings.concurrent_fits))
+        models = Models(disk, cache, datasets)
+        return cls(settings, disk, datasets, models, jobs, lane(settings.concurrent_fits), Renderer(lane(1)))
 
     def close(self) -> None:
         self.jobs.close()
         self.lane.close()
+        self.renderer.close()
         self.disk.close()
 
 

@@ -85,15 +85,16 @@ def test_metrics_count_by_route_and_not_by_path(api):
         assert f'knotwork_request_seconds_count{{method="GET",route="{route}",status="404"}} {count}' in text
 
 
-def test_logs_carry_the_request_id_and_never_a_cell(api, caplog, monkeypatch):
+def test_logs_carry_the_request_id_and_never_a_cell(api, caplog, capsys, monkeypatch):
     caplog.set_level(logging.INFO, "knotwork")
     caplog.handler.setFormatter(JsonLines())
     model, cell = fit(api), "confi" + "dential"
     refused(predict(api, model["id"], data={"age": [1], "site": [cell]}), 422)
     monkeypatch.setattr(knotwork, "fit", lambda *_, **__: int(cell))
     reply = api.post("/fit", json={"spec": SPEC, "data": ROWS}, headers={"X-Request-Id": "trace-7"})
-    assert cell not in refused(reply, 500) + caplog.text
-    *_, fault, request = map(json.loads, caplog.text.splitlines())
+    requests = capsys.readouterr().err
+    assert cell not in refused(reply, 500) + caplog.text + requests
+    fault, request = (json.loads(text.splitlines()[-1]) for text in (caplog.text, requests))
     assert (fault["error"], request["status"], request["path"]) == ("ValueError", 500, "/fit")
     assert fault["request_id"] == request["request_id"] == reply.headers["X-Request-Id"] == "trace-7"
     assert api.get("/health", headers={"X-Request-Id": "<b>"}).headers["X-Request-Id"].isalnum()

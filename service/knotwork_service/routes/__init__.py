@@ -1,5 +1,5 @@
 """Thin routes: read a call, ask the engine, store, reply."""
 
-from knotwork_service.routes import datasets, fit, inference, jobs, models, predict, system
+from knotwork_service.routes import datasets, effects, fit, inference, jobs, models, page, plots, predict, system
 
-ROUTERS = [module.router for module in (fit, predict, datasets, models, inference, jobs, system)]
+ROUTERS = [module.router for module in (fit, predict, datasets, models, effects, inference, plots, jobs, system, page)]

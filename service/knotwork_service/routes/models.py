@@ -5,6 +5,7 @@ from starlette.concurrency import run_in_threadpool
 
 from knotwork import Model
 from knotwork.records import Record
+from knotwork.sql import Dialect, to_sql
 from knotwork_service.calls import receive
 from knotwork_service.descriptions import ListedModel, ModelDescription, ModelSummary, describe, listed
 from knotwork_service.openapi import Takes
@@ -53,9 +54,20 @@ def summarise_model(stored: ModelInPath) -> ModelSummary:
     return ModelSummary(**dict(stored.model.summary()), warnings=stored.model.warnings)
 
 
-@router.get("/models/{model}/export", response_model=Model)
-def export_model(stored: ModelInPath, format: Literal["json"] = "json") -> Response:
-    """The model as JSON, for `POST /models` or `knotwork.Model.load`."""
+@router.get(
+    "/models/{model}/export",
+    response_model=Model,
+    responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
+)
+def export_model(
+    stored: ModelInPath,
+    format: Literal["json", "sql"] = "json",
+    dialect: Annotated[Dialect, Query(description="For SQL. Dates need `sqlite` or `duckdb`.")] = "standard",
+    quantile: Annotated[float | None, Query(description="For SQL: this quantile instead of the mean.")] = None,
+) -> Response:
+    """The model as JSON, for `POST /models` or `knotwork.Model.load`; or as one SQL expression over its inputs."""
+    if format == "sql":
+        return Response(to_sql(stored.model, dialect, quantile), media_type="text/plain")
     return json_reply(stored.model)
 
 

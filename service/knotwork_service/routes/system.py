@@ -1,7 +1,7 @@
 from typing import Literal
 
 from fastapi import APIRouter, Request
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from knotwork.records import Record
@@ -27,8 +27,3 @@ async def health(services: Given) -> Health:
 def metrics(request: Request) -> PlainTextResponse:
     """For Prometheus."""
     return PlainTextResponse(request.app.state.monitor.exposition(), media_type=CONTENT_TYPE_LATEST)
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")
