@@ -10,8 +10,9 @@ from pydantic import Field, model_validator
 from knotwork.estimator import Estimator
 from knotwork.frame import Frame
 from knotwork.loess.grid import Grid
+from knotwork.loess.kernels import FIT, INFLUENCE, VARIANCE
 from knotwork.loess.points import FARTHEST, Axis, scaled
-from knotwork.loess.windows import FIT, INFLUENCE, VARIANCE, Masses, Windows
+from knotwork.loess.windows import Windows
 from knotwork.records import Matrix, Record, StoredIndices, StoredMatrix, StoredVector, Vector, require
 from knotwork.results import SmoothTest, Summary
 from knotwork.run import Run
@@ -21,7 +22,7 @@ _LEAST_ROBUSTNESS = 1e-30  # not zero, so that a window of nothing but outliers 
 
 
 class Exact(Record):
-    """The distinct points and their `Masses`, from which each prediction is a local fit of its own."""
+    """The distinct points and their sums, as in `Sources`, from which each prediction is a local fit of its own."""
 
     kind: Literal["exact"] = "exact"
     span: float = Field(gt=0, le=1e6)
@@ -45,7 +46,7 @@ class Exact(Record):
         return len(self.points)
 
     def fit_at(self, places: Matrix) -> Matrix:
-        return self._windows.fit_at(places, Masses(self.weight, self.total, self.noise), Run())
+        return self._windows.fit_at(places, Run(), self._windows.sources(self.weight, self.total, self.noise))
 
     @cached_property
     def _windows(self) -> Windows:
@@ -62,9 +63,7 @@ class Loess(Estimator):
     cutoff: float | None = Field(gt=0)
     """The residual at which a robust fit gave a row no weight."""
 
-    def estimate(
-        self, columns: Sequence[Vector], rows: int, with_variance: bool
-    ) -> tuple[Vector, Vector | None]:
+    def estimate(self, columns: Sequence[Vector], rows: int, with_variance: bool) -> tuple[Vector, Vector | None]:
         fits = self.surface.fit_at(scaled(columns, self.axes))
         return fits[FIT] + self.level, fits[VARIANCE] if with_variance else None
 

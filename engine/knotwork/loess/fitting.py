@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from knotwork.errors import DataError
 from knotwork.estimator import Fitted, least_squares_metrics
 from knotwork.frame import Frame
 from knotwork.loess.estimator import Exact, Loess, bisquare
-from knotwork.loess.grid import Grid, build_grid
+from knotwork.loess.grid import Grid
+from knotwork.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE
+from knotwork.loess.knots import build_grid
 from knotwork.loess.points import Cloud, gather, learn_axes, scaled
-from knotwork.loess.windows import FIT, INFLUENCE, LOWERED, VARIANCE, Masses, Windows, window_rows
+from knotwork.loess.windows import Windows, window_rows
 from knotwork.records import Matrix, Notice, Vector, read_only
 from knotwork.run import Run
 from knotwork.spec import LoessSpec
@@ -29,7 +32,7 @@ _LOWERED = Notice(
 @dataclass(frozen=True)
 class _Smooth:
     surface: Exact | Grid
-    masses: Masses
+    weight: Vector
     fits: Matrix
     """The table of local fits at the points."""
     residuals: Vector
@@ -39,6 +42,8 @@ class _Smooth:
 
 @dataclass(frozen=True)
 class _Smoother:
+    """Smooths any response over the same rows, which are in the cloud's order."""
+
     cloud: Cloud
     windows: Windows
     weights: Vector | None
@@ -46,61 +51,58 @@ class _Smoother:
     degree: int
 
     def __call__(self, y: Vector, run: Run, robustness: Vector | None = None) -> _Smooth:
-        cloud, weights = self.cloud, _times(self.weights, robustness)
+        cloud, windows = self.cloud, self.windows
+        weights = self.weights if robustness is None else _weighted(robustness, self.weights)
         weight = read_only(cloud.counts.astype(float)) if weights is None else cloud.pool(weights)
-        weighted = y if weights is None else weights * y
-        noise = weight if robustness is None else cloud.pool(weights * robustness)
-        masses = Masses(weight, cloud.pool(weighted), noise)
-
-        def fit_at(places: Matrix) -> Matrix:
-            return self.windows.fit_at(places, masses, run)
-
+        noise = weight if robustness is None else cloud.pool(_weighted(robustness, weights))
+        sources = windows.sources(weight, cloud.pool(_weighted(y, weights)), noise)
         built = None
         if len(weight) > EXACT_POINTS:
-            mean = weighted.sum() / weight.sum()
-            spread = math.sqrt(max(weighted @ y / weight.sum() - mean**2, 0))
-            built = build_grid(cloud.points, cloud.counts, self.span, spread, fit_at)
+            fit_at = partial(windows.fit_at, sources=sources, stand_ins=windows.stand_ins(sources))
+            built = build_grid(cloud, self.span, math.sqrt(_total_squares(y, weights) / weight.sum()), fit_at, run)
         surface: Exact | Grid
         if built:
             surface, lowered = built
             fits = surface.fit_at(cloud.points)
         else:
-            fits = fit_at(cloud.points)
-            lowered = bool(fits[LOWERED].any())
+            fits = windows.fit_at(cloud.points, run, sources)
+            lowered = fits[SUPPORT].min() <= COLLINEAR
             surface = Exact(
                 span=self.span,
                 degree=self.degree,
                 points=cloud.points,
                 counts=cloud.counts,
-                **masses._asdict(),
+                weight=weight,
+                total=sources.total,
+                noise=noise,
             )
-        fitted = fits[FIT].take(cloud.owner)
-        return _Smooth(surface, masses, fits, np.subtract(y, fitted, out=fitted), lowered)
+        return _Smooth(surface, weight, fits, y - cloud.spread(fits[FIT]), lowered)
 
 
 def fit_loess(spec: LoessSpec, frame: Frame, run: Run) -> Fitted[Loess]:
     assert spec.span is not None
     if window_rows(len(frame), spec.span) < 1:
-        raise DataError(
-            f"A span of {spec.span:g} leaves none of the {len(frame)} rows in a window. Raise span."
-        )
+        raise DataError(f"A span of {spec.span:g} leaves none of the {len(frame)} rows in a window. Raise span.")
     axes = learn_axes(frame.columns, frame.variables)
     cloud = gather(scaled(frame.columns, axes))
+    run.check_in()
     windows = Windows.over(cloud.points, cloud.counts, spec.span, spec.degree)
-    smoother = _Smoother(cloud, windows, frame.weights, spec.span, spec.degree)
-    level = frame.response.mean
-    y = frame.y - level
+    weights = None if frame.weights is None else frame.weights.take(cloud.order)
+    smoother = _Smoother(cloud, windows, weights, spec.span, spec.degree)
+    level = float(np.median(frame.y)) if spec.robust else frame.response.mean
+    y = frame.y.take(cloud.order)
+    y -= level
     passes = _REWEIGHTINGS + 2 if spec.robust else 1
     smooth = smoother(y, run.part(0, passes))
 
     # The expected RSS is `scale` times n - 2 tr(L) + tr(L'L), and both traces are sums over the points.
-    edf = min(float(smooth.masses.weight @ smooth.fits[INFLUENCE]), len(y))
-    residual_df = len(y) - 2 * edf + float(smooth.masses.weight @ smooth.fits[VARIANCE])
+    edf = _trace(smooth.weight, smooth.fits[INFLUENCE])
+    residual_df = len(y) - 2 * edf + _trace(smooth.weight, smooth.fits[VARIANCE])
     errors, cutoff = smooth.residuals, None
     if spec.robust:
         smooth, errors, cutoff = _reweight(smoother, y, smooth, run)
     has_scale = residual_df > 1e-6 * len(y)
-    scale = _sum_of_squares(errors, frame.weights) / residual_df if has_scale else None
+    scale = _squares(errors, weights) / residual_df if has_scale else None
     estimator = Loess(
         scale=scale,
         residual_df=residual_df if has_scale else None,
@@ -110,15 +112,11 @@ def fit_loess(spec: LoessSpec, frame: Frame, run: Run) -> Fitted[Loess]:
         edf=edf,
         cutoff=cutoff,
     )
-    rss = _sum_of_squares(smooth.residuals, frame.weights)
-    y -= np.average(y, weights=frame.weights)
-    metrics = least_squares_metrics(frame, rss, _sum_of_squares(y, frame.weights), edf, scale)
+    metrics = least_squares_metrics(frame, _squares(smooth.residuals, weights), _total_squares(y, weights), edf, scale)
     return Fitted(estimator, metrics, spec, (_LOWERED,) if smooth.lowered else ())
 
 
-def _reweight(
-    smoother: _Smoother, y: Vector, smooth: _Smooth, run: Run
-) -> tuple[_Smooth, Vector, float | None]:
+def _reweight(smoother: _Smoother, y: Vector, smooth: _Smooth, run: Run) -> tuple[_Smooth, Vector, float | None]:
     """The robust fit, the residuals that estimate its scale, and its last cutoff."""
     rounding = 1e-10 * np.abs(y).mean()
     sizes = np.abs(smooth.residuals)
@@ -138,9 +136,19 @@ def _reweight(
     return smooth, smoother(pseudo, run.part(_REWEIGHTINGS + 1, _REWEIGHTINGS + 2)).residuals, cutoff
 
 
-def _times(left: Vector | None, right: Vector | None) -> Vector | None:
-    return right if left is None else left if right is None else left * right
+def _trace(weight: Vector, per_weight: Vector) -> float:
+    """No point adds more than 1, whatever interpolation says. Overwrites `per_weight`."""
+    per_weight *= weight
+    return float(np.minimum(per_weight, 1, out=per_weight).sum())
 
 
-def _sum_of_squares(values: Vector, weights: Vector | None) -> float:
-    return float(values @ (values if weights is None else weights * values))
+def _weighted(values: Vector, weights: Vector | None) -> Vector:
+    return values if weights is None else weights * values
+
+
+def _squares(values: Vector, weights: Vector | None) -> float:
+    return float(values @ _weighted(values, weights))
+
+
+def _total_squares(y: Vector, weights: Vector | None) -> float:
+    return _squares(y - np.average(y, weights=weights), weights)

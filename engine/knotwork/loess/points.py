@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import Field
 
 from knotwork.loess.windows import box_size
 from knotwork.parallel import kernel, thread_map
@@ -19,22 +20,32 @@ class Axis(Record):
     """Distances are measured in (x - origin) / unit."""
 
     origin: float
-    unit: float
+    unit: float = Field(gt=0)
 
 
 @dataclass(frozen=True)
 class Cloud:
+    """The distinct points. Its methods take and give rows as `order` has them."""
+
     points: Matrix
     """One row per axis."""
     counts: Indices
-    owner: Indices
-    """The point of each row."""
+    order: Indices
+    owner: Indices | None
+    """The point of each row. None if there are no ties."""
 
     def pool(self, values: Vector) -> Vector:
         """The sum of the rows' values at each point."""
-        sums = np.zeros(len(self.counts))
-        _add_at(sums, self.owner, read_only(values))
-        return read_only(sums)
+        return read_only(values if self.owner is None else np.asarray(np.bincount(self.owner, values), float))
+
+    def spread(self, values: Vector) -> Vector:
+        """Each row's point's value."""
+        return values if self.owner is None else values.take(self.owner)
+
+    def sample(self, size: int) -> Matrix:
+        """The points of some rows. Steps of the golden ratio cannot fall in with a regular design."""
+        rows = (np.arange(size) * (math.sqrt(5) - 1) / 2 % 1 * len(self.order)).astype(np.intp)
+        return self.points[:, rows if self.owner is None else self.owner[rows]]
 
 
 def learn_axes(columns: Sequence[Vector], variables: Sequence[Variable]) -> tuple[Axis, ...]:
@@ -65,22 +76,27 @@ def scaled(columns: Sequence[Vector], axes: Sequence[Axis]) -> Matrix:
 
 def gather(places: Matrix) -> Cloud:
     axes, rows = places.shape
-    strips = math.ceil((rows / box_size(rows)) ** (1 / axes))
+    strips = math.ceil((rows / box_size(axes, rows)) ** (1 / axes))
     # Sorting keys that carry their row in the low bits is several times faster than an argsort.
     row_bits = (1 << rows.bit_length()) - 1
-    keys = np.empty(rows, np.int64)
-    _sort_keys(places, strips, row_bits, keys.view(np.float64), keys)
-    keys.sort()
-    points, owner = np.empty_like(places), np.empty(rows, np.int64)
-    count = _merge_ties(places, keys, row_bits, points, owner)
-    counts = keys if count == rows else keys[:count].copy()
-    return Cloud(read_only(np.ascontiguousarray(points[:, :count])), read_only(counts), read_only(owner))
+    order = np.empty(rows, np.int64)
+    _sort_keys(places, strips, row_bits, order.view(np.float64), order)
+    order.sort()
+    order &= row_bits
+    points = places.take(order, axis=1)
+    is_new = (points[:, 1:] != points[:, :-1]).any(axis=0)
+    if is_new.all():
+        return Cloud(read_only(points), read_only(np.ones(rows, np.int64)), order, None)
+    starts = np.flatnonzero(np.append(True, is_new))
+    counts, owner = np.diff(starts, append=rows), np.cumsum(np.append(False, is_new))
+    return Cloud(read_only(points.take(starts, axis=1)), read_only(counts), order, owner)
 
 
 @kernel
 def _scale(column: Vector, origin: float, unit: float, out: Vector) -> None:
     for row in range(len(column)):
-        out[row] = min(max((column[row] - origin) / unit, -FARTHEST), FARTHEST)
+        place = min(max((column[row] - origin) / unit, -FARTHEST), FARTHEST)
+        out[row] = place + 1 / FARTHEST - 1 / FARTHEST  # ties values so close that their distance cubed is zero
 
 
 @kernel
@@ -96,32 +112,7 @@ def _sort_keys(places: Matrix, strips: int, row_bits: int, positions: Vector, ke
             across = places[axis, row] / (2 + abs(places[axis, row]))
             strip = strip * strips + int((across + 1) / 2 * strips)
             along += across * math.sqrt(axis + 2) / 1000  # keeps apart points that tie on the last axis only
-        positions[row] = 3 * strip + along + 0.0
+        positions[row] = 3 * strip + along
     for row in range(len(keys)):
         bits = keys[row] ^ ((keys[row] >> 63) & (2**63 - 1))  # an integer that sorts as the float does
         keys[row] = bits & ~row_bits | row
-
-
-@kernel
-def _merge_ties(places: Matrix, keys: Indices, row_bits: int, points: Matrix, owner: Indices) -> int:
-    """Copy the distinct points in the keys' order and count them. `keys` becomes the rows at each."""
-    for axis in range(len(places)):
-        for i in range(len(keys)):
-            points[axis, i] = places[axis, np.uint64(keys[i] & row_bits)]
-    point, tied = -1, 0
-    for i in range(len(keys)):
-        is_new = point < 0
-        for axis in range(len(places)):
-            is_new |= points[axis, i] != points[axis, max(point, 0)]
-        point, tied = point + is_new, 1 if is_new else tied + 1
-        for axis in range(len(places)):
-            points[axis, point] = points[axis, i]
-        owner[keys[i] & row_bits] = point
-        keys[point] = tied
-    return point + 1
-
-
-@kernel
-def _add_at(sums: Vector, owner: Indices, values: Vector) -> None:
-    for row in range(len(owner)):
-        sums[owner[row]] += values[row]

@@ -1,0 +1,109 @@
+"""Where a grid's knots go."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from knotwork.loess.grid import Grid
+from knotwork.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE
+from knotwork.loess.points import Cloud
+from knotwork.records import Matrix, Vector
+from knotwork.run import Run
+
+FitAt = Callable[[Matrix, Run], Matrix]
+"""From places to their table of local fits."""
+
+_FIT_TOLERANCE = 2e-4  # of y's standard deviation
+_ROOT_TOLERANCE = 2e-3  # of the variance's fourth root
+_MOST_HALVINGS = 30  # ties make the exact fit jump, and no number of halvings would settle that
+_MARGIN = np.array([1 / 32, 1 / 8, 1 / 2, 2])  # knots beyond a single column's ends, in lengths of its range
+_SAMPLE = 4_000  # rows that show where knots are needed
+_TAILS = 4  # long tails may multiply the number of vertices by this
+_KNOTS_PER_WINDOW = {1: 8, 2: 7, 3: 5, 4: 4}  # by the number of axes
+
+
+def build_grid(cloud: Cloud, span: float, spread: float, fit_at: FitAt, run: Run) -> tuple[Grid, bool] | None:
+    """The grid, and whether a vertex lost terms. None if a fit at every point would be no more work.
+
+    `spread` is the standard deviation of y.
+    """
+    axes, most = cloud.points.shape
+    steps = _KNOTS_PER_WINDOW[axes] / min(span, 0.5) ** (1 / axes)
+    sample = cloud.sample(max(_SAMPLE, min(8 * int(steps), most)))
+    rotation, shares = _principal_axes(sample)
+    points, sample = (cloud.points, sample) if rotation is None else (rotation @ cloud.points, rotation @ sample)
+    knots = [
+        _place_knots(sampled, values.min(), values.max(), max(3, math.ceil(steps * share)), _TAILS ** (1 / axes))
+        for sampled, values, share in zip(sample, points, shares, strict=True)
+    ]
+    # Across exactly collinear columns there is only rounding, which must not be extrapolated.
+    knots = [along if along[-1] - along[0] > 1e-7 else along[:1] for along in knots]
+    if math.prod(map(len, knots)) > most:
+        return None
+    if axes == 1:
+        return _refine(knots[0], most, spread, fit_at, run)
+    vertices = np.reshape(np.meshgrid(*knots, indexing="ij"), (axes, -1))
+    fits = fit_at(vertices if rotation is None else rotation.T @ vertices, run)
+    return Grid.of(knots, fits, rotation), fits[SUPPORT].min() <= COLLINEAR
+
+
+def _principal_axes(sample: Matrix) -> tuple[Matrix | None, Vector]:
+    """A rotation and each axis's share of knots: closely correlated columns fill only a grid's diagonal."""
+    covariance = np.atleast_2d(np.cov(np.clip(sample, -3, 3)))
+    close = covariance**2 > np.outer(*[covariance.diagonal()] * 2) / 2
+    if not np.triu(close, 1).any():
+        return None, np.ones(len(sample))
+    variances, directions = np.linalg.eigh(covariance * close)
+    logs = np.log(np.maximum(variances, variances[-1] / 100))
+    return directions.T, np.exp((logs - logs.mean()) / 5)
+
+
+def _place_knots(sample: Vector, least: float, greatest: float, steps: int, most_growth: float) -> Vector:
+    """Knots at even steps of rank plus distance, where distance in the tails counts by its logarithm."""
+    levels, counts = np.unique(np.append(sample, [least, greatest]), return_counts=True)
+    if len(levels) <= steps + 1:
+        return levels
+    heap = len(sample) / steps / 2
+    shares = np.minimum(counts, heap) / np.minimum(counts, heap).sum()
+    ranks = np.cumsum(shares) - shares / 2
+    low, middle, high = np.interp([0.1, 0.5, 0.9], ranks, levels)
+    distances = np.clip(np.arcsinh(2 * (levels - middle) / (high - low)), -6, 6)
+    measure = ranks + distances / 4
+    marks = np.linspace(measure[0], measure[-1], 1 + math.ceil(steps * min(np.ptp(measure) / 1.5, most_growth)))
+    knots = np.clip(middle + (high - low) / 2 * np.sinh(np.interp(marks, measure, distances)), least, greatest)
+    # A heap of ties takes over the nearest knot, so that its rows are not interpolated.
+    nearest = np.round((measure - marks[0]) / (marks[1] - marks[0])).astype(np.intp)
+    knots[nearest[counts > heap]] = levels[counts > heap]
+    knots[[0, -1]] = least, greatest
+    return np.unique(knots)
+
+
+def _refine(knots: Vector, most: int, spread: float, fit_at: FitAt, run: Run) -> tuple[Grid, bool] | None:
+    """Halve a single axis's intervals until the even knots alone predict the odd ones."""
+    low, high = knots[0], knots[-1]
+    knots = np.concatenate([low - (high - low) * _MARGIN[::-1], knots, high + (high - low) * _MARGIN])
+    knots = np.union1d(knots, (knots[:-1] + knots[1:]) / 2)
+    fits = fit_at(knots[None], run.part(0, _MOST_HALVINGS))
+    for halving in range(1, _MOST_HALVINGS):
+        probes, exact = knots[1:-1:2], fits[:, 1:-1:2]
+        guess = Grid.of([knots[::2]], fits[:, ::2]).fit_at(np.array([probes]))
+        # Far from the data a fit is of the size of its own error, and need only be close in proportion.
+        inside = (low < probes) & (probes < high)
+        size = np.where(inside, np.maximum(spread, np.abs(exact[FIT]) / 20), 10 * (spread + np.abs(exact[FIT])))
+        root = exact[VARIANCE] ** 0.25
+        fails = np.abs(guess[FIT] - exact[FIT]) > _FIT_TOLERANCE * size
+        sound = inside & (exact[INFLUENCE] < 1e4 * exact[VARIANCE])  # else the variance is mostly rounding
+        fails |= sound & (np.abs(guess[VARIANCE] ** 0.25 - root) > _ROOT_TOLERANCE * root)
+        # The exact fit is slightly jagged, so a probe can pass by luck: neighbours are halved too.
+        at = 1 + 2 * np.flatnonzero(fails | (inside & (np.convolve(fails, [1, 1, 1], "same") > 0)))
+        before, after = (knots[at - 1] + knots[at]) / 2, (knots[at] + knots[at + 1]) / 2
+        room = (knots[at - 1] < before) & (before < knots[at]) & (knots[at] < after) & (after < knots[at + 1])
+        new, places = np.concatenate([before[room], after[room]]), np.concatenate([at[room], at[room] + 1])
+        if len(new) == 0:
+            break
+        if len(knots) + len(new) > most:
+            return None
+        fits = np.insert(fits, places, fit_at(new[None], run.part(halving, _MOST_HALVINGS)), axis=1)
+        knots = np.insert(knots, places, new)
+    return Grid.of([knots], fits), fits[SUPPORT, (low <= knots) & (knots <= high)].min() <= COLLINEAR
