@@ -3,6 +3,9 @@
 from knotwork.basis_matrix import BasisMatrix, basis
 from knotwork.errors import DataError, KnotworkError, LimitError, SpecError
 from knotwork.inference.anova import Anova, anova
+from knotwork.inference.diagnostics import diagnostics
+from knotwork.inference.effects import EffectOptions, effects
+from knotwork.inference.results import Diagnostics, Effects
 from knotwork.model import Model
 from knotwork.run import Limits
 from knotwork.selection import (
@@ -14,6 +17,7 @@ from knotwork.selection import (
     cross_validate,
     fit,
 )
+from knotwork.sql import to_sql
 
 __all__ = [
     "Anova",
@@ -23,6 +27,9 @@ __all__ = [
     "CrossValidateOptions",
     "CrossValidation",
     "DataError",
+    "Diagnostics",
+    "EffectOptions",
+    "Effects",
     "KnotworkError",
     "LimitError",
     "Limits",
@@ -32,5 +39,8 @@ __all__ = [
     "basis",
     "compare",
     "cross_validate",
+    "diagnostics",
+    "effects",
     "fit",
+    "to_sql",
 ]
