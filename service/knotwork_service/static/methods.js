@@ -1,0 +1,43 @@
+// What the form offers for each method. `size` is the field on the slider, and `term` the basis as a formula has it.
+
+const range = (from, to, step = 1) =>
+  Array.from({ length: Math.round((to - from) / step) + 1 }, (_, i) => Number((from + i * step).toFixed(2)));
+const size = (field, label, values, start) => ({ field, label, values, start });
+const df = (least) => size("df", "Degrees of freedom", range(least, 30), 6);
+
+const family = ["gaussian", "binomial", "poisson", "quasi_poisson", "gamma", "negative_binomial", "tweedie"];
+const placement = ["quantile", "uniform", "adaptive"];
+const prices = [0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.005, 0.003, 0.002, 0.001, 0.0005, 0.0002];
+
+export const METHODS = {
+  linear: { label: "Linear", others: "any", choices: { family } },
+  polynomial: { label: "Polynomial", term: "poly", size: size("degree", "Degree", range(1, 15), 3), choices: { family } },
+  step: { label: "Step function", term: "step", size: size("bins", "Bins", range(2, 30), 5), choices: { placement, family } },
+  piecewise_polynomial: {
+    label: "Piecewise polynomial",
+    term: "piecewise",
+    size: size("pieces", "Pieces", range(1, 12), 3),
+    choices: { degree: [3, 2, 1], continuity: ["value", "none", "slope", "curvature"], placement, family },
+  },
+  regression_spline: { label: "Regression spline", term: "bs", size: df(3), choices: { degree: [3, 2, 1], placement, family } },
+  natural_spline: { label: "Natural spline", term: "ns", size: df(1), choices: { placement, family } },
+  smoothing_spline: { label: "Smoothing spline", size: df(2), choices: {} },
+  loess: {
+    label: "LOESS",
+    others: "number",
+    size: size("span", "Span", range(0.05, 1, 0.05), 0.5),
+    choices: { degree: [2, 1, 0], robust: [false, true] },
+  },
+  tree: { label: "Regression tree", others: "any", size: size("cp", "Price of a leaf (cp)", prices, 0.01), choices: {} },
+  gam: { label: "GAM formula", choices: { family, criterion: ["reml", "gcv"] } },
+};
+
+/** A column's name as a formula needs it. */
+export const quoted = (name) =>
+  /^[a-z][\w.]*$/i.test(name) && !/^(true|false)$/i.test(name) ? name : `\`${name.replace(/[`\\]/g, "\\$&")}\``;
+
+/** The term whose basis a spec fits. */
+export function termOf({ method, x, y, family, ...options }) {
+  const written = Object.entries(options).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  return `${METHODS[method].term}(${[quoted(x), ...written].join(", ")})`;
+}
