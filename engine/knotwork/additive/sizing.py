@@ -1,7 +1,8 @@
 """Growing the basis of each `s(x)` that was given no k, until it no longer limits the fit.
 
-A small basis smooths fast ripples away and reports a low edf, so the residuals are searched too: binned
-along x, and split by a cosine transform into the frequencies that larger bases could follow.
+A small basis smooths fast ripples away and reports a low edf, so the residuals decide instead: binned
+along x, and split by a cosine transform into the frequencies that larger bases could follow. Growing
+without such evidence would cost accuracy on gentle curves, as well as time.
 """
 
 from collections.abc import Iterable, Mapping
@@ -27,8 +28,8 @@ from knotwork.records import Matrix, Vector
 
 _LARGEST_K = 320
 _BINS = 512
-_FULL = 0.7  # the share of its basis that a curve may use before the basis counts as tight
-_SURPRISE = 1e-3
+# How unlikely a pattern must be, by chance. A near miss costs little, so the nearest frequencies need less.
+_SURPRISE_NEARBY, _SURPRISE_BEYOND = 1e-2, 1e-3
 
 
 def larger_sizes(
@@ -48,10 +49,9 @@ def larger_sizes(
     family, blocks = estimate.dispersion.family, [term.margins for term in terms]
     spectra = residual_spectra(problem.layout, family, estimate.coefficients, problem.rows, blocks, training.frame)
     columns = problem.layout.design.size
-    for (part, index), term, spectrum in zip(candidates.items(), terms, spectra, strict=True):
+    for part, term, spectrum in zip(candidates, terms, spectra, strict=True):
         k = knot_count(term)
-        edf = estimate.solution.edf[problem.layout.places[index]].reshape(term.copies, -1).sum(axis=1).max()
-        wanted = max(2 * k if edf > _FULL * (k - 1) else k, *(size_needed(own, k)[0] for own in spectrum))
+        wanted = max(size_needed(own, k)[0] for own in spectrum)
         # No more coefficients than the limit allows, or than half the rows.
         room = (min(training.run.limits.coefficients, len(problem.rows) // 2) - columns) // term.copies
         wanted = min(wanted, _LARGEST_K, k + room, max(len(own) for own in spectrum))
@@ -67,13 +67,13 @@ def knot_count(term: Term) -> int:
 
 def size_needed(spectrum: Vector, k: int) -> tuple[int, float]:
     """The k that follows the finest pattern left in the residuals, and the p-value of there being none."""
-    edges = np.round(k / 2 * np.sqrt(2) ** np.arange(14)).astype(int)
+    edges = np.round(0.9 * k * np.sqrt(2) ** np.arange(14)).astype(int)
     low, high = edges[:-2], np.minimum(edges[2:], len(spectrum))  # octaves that overlap by half
     low, high = low[low < high], high[low < high]
     power = np.append(0, np.cumsum(spectrum**2))
     chances = chdtrc(high - low, power[high] - power[low])
-    finest = high[chances < _SURPRISE].max(initial=0)
-    needed = k * 2 ** max(int(np.ceil(np.log2(finest / k))), 1) if finest else k
+    finest = int(high[chances < np.where(np.arange(len(high)) < 2, _SURPRISE_NEARBY, _SURPRISE_BEYOND)].max(initial=0))
+    needed = max(finest, k * 3 // 2) if finest else k
     return needed, min(float(chances.min(initial=1)) * max(len(chances), 1), 1.0)
 
 
