@@ -1,0 +1,1 @@
+"""Timings and accuracy studies. `python -m benchmarks` prints the main tables."""
