@@ -66,12 +66,15 @@ class Axis:
     def encoding(self, name: str, pixels: int) -> Chart:
         axis: Chart = {"title": self.title or None, "titleLimit": max(pixels, 200)}
         if self.levels:
-            axis |= {"labelLimit": 240, "grid": True, "ticks": False, "labelPadding": 6}
+            axis |= {"labelLimit": 200, "grid": True, "ticks": False, "labelPadding": 6}
             return {"field": name, "type": "nominal", "scale": {"type": "point", "domain": self.levels}, "axis": axis}
         slack = 0 if self.low < self.high else abs(self.low) / 10 or 1
         scale = {"domain": self.place([self.low - slack, self.high + slack]), "nice": False, "padding": 8}
         scale["type"] = "utc" if self.is_date else "log" if self.is_log else "linear"
-        axis |= {"format": self._format, "tickCount": max(pixels // (100 if self.is_date else 60), 4)}
+        axis |= {
+            "format": self._format,
+            "tickCount": max(pixels // (100 if self.is_date else 60 if name == "x" else 50), 4),
+        }
         axis |= {"labelOverlap": True, "labelSeparation": 6, "labelFlush": False}
         axis |= {"values": self.ticks} if self.ticks else {}
         return {"field": name, "type": "temporal" if self.is_date else "quantitative", "scale": scale, "axis": axis}
@@ -99,8 +102,8 @@ class Layer:
 
 
 def panel(x: Axis, y: Axis, layers: Sequence[Layer], size: Size = WIDE, title: str = "") -> Chart:
-    """Categories belong on the y axis, where long labels can be read. The height then follows their number."""
-    width, height = size[0], max(size[1] // 2, 22 * len(y.levels)) if y.levels else size[1]
+    """Categories belong on the y axis, where long labels can be read. Many of them make it taller."""
+    width, height = size[0], max(size[1], 15 * len(y.levels)) if y.levels else size[1]
     axes = {"x": x, "x2": x, "y": y, "y2": y}
     channels = {"x": x.encoding("x", width), "y": y.encoding("y", height)}
     channels |= {name: {"field": name} for name in ("x2", "y2", "text")}
@@ -119,7 +122,7 @@ def panel(x: Axis, y: Axis, layers: Sequence[Layer], size: Size = WIDE, title: s
 
 def figure(panels: Sequence[Chart], title: str, note: str = "", columns: int = 1) -> Chart:
     """A whole picture."""
-    letters = max(sum(each["width"] for each in panels[:columns]) * 2 // 11, 80)
+    letters = max(sum(each["width"] + 60 for each in panels[:columns]), 700) * 2 // 11
     return tiled(panels, columns) | {
         "$schema": "https://vega.github.io/schema/vega-lite/v6.json",
         "description": f"{title}. {note}".strip(),
@@ -143,7 +146,7 @@ def tiled(panels: Sequence[Chart], columns: int) -> Chart:
         "concat": panels,
         "columns": columns,
         "resolve": {"scale": apart},
-        "align": "all" if columns > 1 else "none",
+        "align": "each" if columns > 1 else "none",
     }
 
 

@@ -7,16 +7,15 @@ import numpy as np
 
 from knotwork import SpecError
 from knotwork.dates import parse_days
-from knotwork.families.family import Binomial
 from knotwork.inference.effects import effects
 from knotwork.inference.residuals import RowValues
 from knotwork.inference.results import Effect, EffectAxis
 from knotwork.records import Matrix, Vector
 from knotwork_service.plots import marks
-from knotwork_service.plots.charts import PALETTE, SMALL, WIDE, Axis, Chart, Size, figure, panel, short
-from knotwork_service.plots.fit import model_title
+from knotwork_service.plots.charts import PALETTE, SMALL, WIDE, Axis, Chart, Size, panel, short
+from knotwork_service.plots.fit import is_binomial, model_figure
 
-_MOST_PANELS, _MOST_LEVELS, _MOST_CURVES, _MOST_SURFACES = 24, 30, 20, 6
+_MOST_PANELS, _MOST_LEVELS, _MOST_CURVES, _MOST_SURFACES = 24, 24, 20, 6
 _SCALES = {"identity": "{}", "log": "log {}", "logit": "log odds of {}"}
 
 
@@ -28,16 +27,19 @@ def effects_chart(rows: RowValues, term: str | None) -> Chart:
     size = WIDE if len(found.effects) == 1 and len(found.effects[0].axes) <= 2 else SMALL
     is_mean = found.effects[0].quantity == "partial_dependence"
     scale = ("mean prediction of {}" if is_mean else f"effect on {_SCALES[found.link]}").format(model.response.name)
-    panels = list(islice((p for each in found.effects for p in _panels(each, rows, scale, size)), _MOST_PANELS + 1))
+    ordered = sorted(found.effects, key=lambda each: not _numbers(each))  # categories, which may be tall, go last
+    panels = list(islice((p for each in ordered for p in _panels(each, rows, scale, size)), _MOST_PANELS + 1))
     notes = {
         "Bands and bars are 95% intervals.": any(each.lower and _numbers(each) < 2 for each in found.effects),
-        "Grey dots are partial residuals, and ticks mark the rows.": any(_has_dots(e, rows) for e in found.effects),
+        "Grey dots are the central partial residuals, and ticks mark the rows.": any(
+            _has_dots(e, rows) for e in found.effects
+        ),
         "A surface is blank far from the data.": any(_numbers(e) > 1 and any(e.far or ()) for e in found.effects),
         "There are more terms; ask for one with term=.": len(panels) > _MOST_PANELS,
     }
     note = " ".join(sentence for sentence, applies in notes.items() if applies)
     columns = 1 if size == WIDE else 2 if len(panels) <= 6 else 3
-    return figure(panels[:_MOST_PANELS], model_title(model), note, columns)
+    return model_figure(model, panels[:_MOST_PANELS], note, columns)
 
 
 def _panels(effect: Effect, rows: RowValues, scale: str, size: Size) -> Iterator[Chart]:
@@ -85,7 +87,7 @@ def _curves(effect: Effect, rows: RowValues, scale: str, size: Size, title: str)
     if _has_dots(effect, rows):
         residuals = rows.partial_residuals(effect)
         # A few wild residuals must not flatten the curve.
-        up = up.around([up.low, up.high], np.nanquantile(residuals[:: len(residuals) // 20_000 + 1], [0.01, 0.99]))
+        up = up.around([up.low, up.high], np.nanquantile(residuals[:: len(residuals) // 20_000 + 1], [0.025, 0.975]))
         inside = (up.low <= residuals) & (residuals <= up.high)
         layers.insert(0, marks.cloud(places[inside], residuals[inside], across, up, size))
     return panel(across, up, [*layers, marks.rug(places, across, size[1])], size, title)
@@ -108,7 +110,7 @@ def _surfaces(effect: Effect, scale: str, size: Size, title: str) -> Iterator[Ch
 def _has_dots(effect: Effect, rows: RowValues) -> bool:
     """The partial residuals of zeros and ones show nothing."""
     is_plain_curve = len(effect.axes) == _numbers(effect) == 1 and not effect.held
-    return is_plain_curve and not isinstance(rows.model.estimator.family, Binomial)
+    return is_plain_curve and not is_binomial(rows.model)
 
 
 def _numbers(effect: Effect) -> int:

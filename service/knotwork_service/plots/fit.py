@@ -1,63 +1,68 @@
 """The fit over the data."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from knotwork import Model
 from knotwork.additive import Additive
 from knotwork.additive.design.margins import Spline
-from knotwork.data import Column, Table
+from knotwork.families.family import Binomial
 from knotwork.frame import Frame
-from knotwork.prediction import Prediction
-from knotwork.records import Vector, read_only
-from knotwork.results import Input
+from knotwork.inference import grids
+from knotwork.inference.residuals import sampled
+from knotwork.intervals import bounds
+from knotwork.prediction import PredictOptions
+from knotwork.records import Vector
 from knotwork.spec import GamSpec
 from knotwork.tree import Tree
+from knotwork.variables import Variable
 from knotwork_service.plots import marks
-from knotwork_service.plots.charts import (
-    BLUE,
-    INK,
-    MUTED,
-    PALETTE,
-    WIDE,
-    Axis,
-    Chart,
-    Layer,
-    Size,
-    figure,
-    panel,
-    short,
-)
+from knotwork_service.plots.charts import BLUE, INK, PALETTE, WIDE, Axis, Chart, Layer, Size, figure, panel, short
 
 _CURVE_POINTS = 500
-_SURFACE_POINTS = 50
+_CELL_PIXELS = 10
 _MOST_LEVELS = 40
-_SHARE_BINS = 40
+_MOST_KNOT_LINES = 12
 _NAMES = {"loess": "LOESS", "gam": "GAM", "linear": "linear model", "step": "step function", "tree": "regression tree"}
 _Drawing = tuple[Axis, Axis, list[Layer], str]
 """Two axes, the layers, and a note on how to read them."""
 
 
+class _Fit(NamedTuple):
+    mean: Vector
+    lower: Vector
+    upper: Vector
+    quantiles: dict[str, Vector]
+
+
 def fit_chart(model: Model, frame: Frame) -> Chart:
     drawn, note = fit_panel(model, frame, WIDE)
-    return figure([drawn], model_title(model), f"{len(frame):,} rows. {note}")
+    return model_figure(model, [drawn], f"{len(frame):,} rows. {note}")
 
 
 def fit_panel(model: Model, frame: Frame, size: Size, title: str = "") -> tuple[Chart, str]:
     """Curves, level means or a surface where the inputs allow, and otherwise observed against fitted."""
-    match sorted(model.inputs, key=lambda each: bool(each.levels)):
-        case [Input(levels=None) as x]:
+    inputs = grids.input_columns(model).values()
+    numbers, categories = [each for each in inputs if not each.levels], [each for each in inputs if each.levels]
+    match numbers, categories:
+        case [x], []:
             drawing = _curves(model, frame, size, x, None)
-        case [Input(levels=None) as x, Input(levels=[*levels]) as by] if len(levels) <= len(PALETTE):
+        case [x], [by] if len(by.levels) <= len(PALETTE):
             drawing = _curves(model, frame, size, x, by)
-        case [Input(levels=[*levels]) as by] if len(levels) <= _MOST_LEVELS:
+        case [], [by] if len(by.levels) <= _MOST_LEVELS:
             drawing = _levels(model, frame, size, by)
-        case [Input(levels=None) as x, Input(levels=None) as z] if all(v.role != "offset" for v in model.variables):
+        case [x, z], [] if all(variable.role != "offset" for variable in model.variables):
             drawing = _surface(model, frame, size, x, z)
         case _:
             drawing = _observed_against_fitted(model, frame, size)
     return panel(*drawing[:3], size, title), drawing[3]
+
+
+def model_figure(model: Model, panels: list[Chart], note: str, columns: int = 1) -> Chart:
+    """A picture travels without the reply that it came from, so it carries the model's doubts itself."""
+    return figure(panels, model_title(model), " ".join([note.strip(), *(d.message for d in model.doubts)]), columns)
 
 
 def model_title(model: Model) -> str:
@@ -70,121 +75,118 @@ def method_name(method: str) -> str:
     return _NAMES.get(method, method.replace("_", " "))
 
 
-def _curves(model: Model, frame: Frame, size: Size, x: Input, by: Input | None) -> _Drawing:
-    across, values = _read(x, frame)
-    groups, codes = _read(by, frame) if by else (Axis("", levels=("",)), np.zeros(0))
-    jumps = knots = _knots(model, x)
+def is_binomial(model: Model) -> bool:
+    return isinstance(model.estimator.family, Binomial)
+
+
+def _curves(model: Model, frame: Frame, size: Size, x: Variable, by: Variable | None) -> _Drawing:
+    across, jumps = Axis.of(x), (knots := _knots(model, x))
     if isinstance(tree := model.estimator, Tree):
         jumps = tree.threshold[(tree.left > 0) & (tree.level_count == 0)][:_CURVE_POINTS]
     # A point on each side of every knot keeps steps upright.
-    grid = np.r_[np.linspace(across.low, across.high, _CURVE_POINTS), jumps, np.nextafter(jumps, -np.inf)]
-    grid = np.unique(grid.clip(across.low, across.high))
-    grid, group = np.tile(grid, len(groups.levels)), np.arange(len(groups.levels)).repeat(len(grid))
-    fit = _predict(model, {x: grid} | ({by: group} if by else {}))
-    assert fit.lower is not None and fit.upper is not None
-    fan = fit.quantiles or {}
-    rows, up, note = _rows(model, frame, size, values, across, fit.prediction, *fan.values())
-    if by and len(np.asarray(rows.columns["x"])) == len(codes) and not _is_binomial(model):
-        rows = marks.grouped(rows, groups, codes)
-    if fan:
-        layers = _fan(grid, fan, labelled=not by)
-        note += f"Curves are the {', '.join(map(_percent, fan))} quantiles. "
+    line = np.r_[np.linspace(x.low, x.high, _CURVE_POINTS), jumps, np.nextafter(jumps, -np.inf)].clip(x.low, x.high)
+    cells = grids.cells_of(({by: np.arange(float(len(by.levels)))} if by else {}) | {x: np.unique(line)})
+    fit = _evaluate(model, cells)
+    rows, up, note = _rows(model, frame, size, x.read(frame.table), across, fit.mean, *fit.quantiles.values())
+    if fit.quantiles:
+        layers = _fan(cells[x], fit.quantiles) + [_fan_labels(x.high, fit.quantiles, up, size)] * (by is None)
+        note += f"Curves are the {', '.join(map(_percent, fit.quantiles))} quantiles. "
     else:
-        layers = [marks.band(grid, fit.lower, fit.upper, 0.14 if by else 0.25), marks.line(grid, fit.prediction)]
+        layers = [marks.band(cells[x], fit.lower, fit.upper, 0.14 if by else 0.25), marks.line(cells[x], fit.mean)]
         note += "The band is a 95% confidence interval. " * bool(np.isfinite(fit.lower).any())
     if by:
-        layers = [marks.grouped(layer, groups, group) for layer in layers]
+        layers = [marks.grouped(layer, Axis.of(by), cells[by]) for layer in layers]
+        rows = rows if "rows" in rows.columns else marks.grouped(rows, Axis.of(by), by.read(frame.table))
     if len(knots):
-        layers.insert(0, marks.guides(x=knots))
-        note += "Dashed lines mark the knots."
+        is_crowded = len(knots) > _MOST_KNOT_LINES
+        layers.insert(0, marks.rug(knots, across, size[1]) if is_crowded else marks.guides(x=knots))
+        note += f"{'Ticks' if is_crowded else 'Dashed lines'} mark the knots."
     return across, up, [rows, *layers], note
 
 
-def _fan(x: Vector, quantiles: dict[str, Vector], labelled: bool) -> list[Layer]:
-    curves = list(quantiles.values())
-    pairs = len(curves) // 2
-    layers = [marks.band(x, curves[i], curves[-1 - i], 0.1 + 0.1 / pairs) for i in range(pairs)]
-    layers += [marks.line(x, curve, width=2.2 if p == "0.5" else 1.1) for p, curve in quantiles.items()]
-    labels = {"x": [x[-1]] * len(curves), "y": [curve[-1] for curve in curves], "text": list(map(_percent, quantiles))}
-    return layers + [Layer({"type": "text", "align": "left", "dx": 5, "color": BLUE, "clip": False}, labels)] * labelled
+def _fan(x: Vector, quantiles: dict[str, Vector]) -> list[Layer]:
+    curves, pairs = list(quantiles.values()), len(quantiles) // 2
+    bands = [marks.band(x, curves[i], curves[-1 - i], 0.05 + 0.15 / pairs) for i in range(pairs)]
+    return bands + [marks.line(x, curve, width=2.2 if p == "0.5" else 1.1) for p, curve in quantiles.items()]
 
 
-def _levels(model: Model, frame: Frame, size: Size, by: Input) -> _Drawing:
-    up, codes = _read(by, frame)
-    each = np.arange(len(up.levels))
-    fit = _predict(model, {by: each})
-    assert fit.lower is not None and fit.upper is not None
-    shown = (fit.lower, fit.upper) if _is_binomial(model) else (frame.y,)
-    across = _response_axis(model).around(fit.prediction, *shown)
-    layers = [] if _is_binomial(model) else [marks.cloud(frame.y, codes, across, up, size)]
-    layers += [marks.segments(x=fit.lower, x2=fit.upper, y=each), marks.dots(fit.prediction, each)]
+def _fan_labels(end: float, quantiles: dict[str, Vector], up: Axis, size: Size) -> Layer:
+    """At the curves' ends, pushed apart where they would overlap."""
+    room = np.arange(len(quantiles)) * (up.high - up.low) * 12 / size[1]
+    heights = np.array([curve[-1] for curve in quantiles.values()]) - room
+    heights = room + (np.maximum.accumulate(heights) + np.minimum.accumulate(heights[::-1])[::-1]) / 2
+    labels = {"x": np.full(len(heights), end), "y": heights, "text": np.array(list(map(_percent, quantiles)))}
+    return Layer({"type": "text", "align": "left", "dx": 5, "color": BLUE, "clip": False}, labels)
+
+
+def _levels(model: Model, frame: Frame, size: Size, by: Variable) -> _Drawing:
+    up, each = Axis.of(by), np.arange(float(len(by.levels)))
+    fit = _evaluate(model, {by: each})
+    across = _response_axis(model).around(fit.mean, *((fit.lower, fit.upper) if is_binomial(model) else (frame.y,)))
+    layers = [marks.segments(x=fit.lower, x2=fit.upper, y=each), marks.dots(fit.mean, each)]
+    if not is_binomial(model):
+        rows = marks.cloud(frame.y, by.read(frame.table), across, up, size)
+        layers.append(replace(rows, mark=rows.mark | {"yOffset": 8}))
     return across, up, layers, "Blue dots are the fit, with 95% confidence intervals."
 
 
-def _surface(model: Model, frame: Frame, size: Size, x: Input, z: Input) -> _Drawing:
-    (across, xs), (up, zs) = _read(x, frame), _read(z, frame)
-    first, second = (np.linspace(axis.low, axis.high, _SURFACE_POINTS) for axis in (across, up))
-    fit = _predict(model, {x: first.repeat(len(second)), z: np.tile(second, len(first))}, interval=None).prediction
-    heat = marks.heat(first, second, fit.reshape(len(first), -1), _response_axis(model).around(fit), is_centred=False)
-    rows = marks.cloud(xs, zs, across, up, size)
-    rows = replace(rows, mark=rows.mark | {"color": INK, "size": 7})
-    return across, up, [heat, rows], "Colour is the fit, and dots show where the rows are."
+def _surface(model: Model, frame: Frame, size: Size, x: Variable, z: Variable) -> _Drawing:
+    lines = {
+        v: np.linspace(v.low, v.high, max(pixels // _CELL_PIXELS, 30)) for v, pixels in zip((x, z), size, strict=True)
+    }
+    cells = grids.cells_of(lines)
+    fit = _evaluate(model, cells, with_band=False).mean
+    fit[grids.far_from_data(cells, sampled(frame, 20_000).table)] = np.nan
+    heat = marks.heat(lines[x], lines[z], fit.reshape(len(lines[x]), -1), _response_axis(model).around(fit), False)
+    shown = sampled(frame, size[0]).table  # more would hide the colours
+    rows = Layer({"type": "circle", "color": INK, "size": 7, "opacity": 0.5}, {"x": x.read(shown), "y": z.read(shown)})
+    note = (
+        f"Colour is the fit, left blank far from the data. Dots are {'some of ' * (len(shown) < len(frame))}the rows."
+    )
+    return Axis.of(x), Axis.of(z), [heat, rows], note
 
 
 def _observed_against_fitted(model: Model, frame: Frame, size: Size) -> _Drawing:
     fitted = model.estimator.family.mean(model.estimator.estimate(frame.columns, len(frame), False)[0])
-    across = Axis(f"fitted {_response_axis(model).title}").around(fitted)
+    response = _response_axis(model)
+    across = replace(response, title=f"fitted {response.title}").around(fitted)
     ends = np.array([across.low, across.high])
     rows, up, note = _rows(model, frame, size, fitted, across, ends)
-    note += "The line is where observed equals fitted. The effects plot shows each input's part."
+    note += "On the line, observed equals fitted. The effects plot shows each input's part."
     return across, up, [rows, marks.line(ends, ends, width=1.5)], note
 
 
 def _rows(model: Model, frame: Frame, size: Size, x: Vector, across: Axis, *curves: Vector) -> tuple[Layer, Axis, str]:
     """The data, a y axis that holds them and the curves, and a note on how to read them."""
-    if not _is_binomial(model):
-        up = _response_axis(model).around(frame.y, *curves)
-        rows = marks.cloud(x, frame.y, across, up, size)
-        return rows, up, "Darker dots hold more rows. " * ("rows" in rows.columns)
-    # Two stripes of zeros and ones show nothing, so neighbouring rows are pooled.
-    bins = marks.steps_along(x, across, min(_SHARE_BINS, round(len(x) ** 0.5))).astype(int)
-    weights, [places, shares] = marks.pool(bins, x, frame.y, weights=frame.weights)
-    area = {"field": "rows", "type": "quantitative", "scale": {"range": [6, 160]}, "legend": None}
-    mark = {"type": "circle", "color": MUTED, "opacity": 0.55}
-    rows = Layer(mark, {"x": places, "y": shares, "rows": weights}, {"size": area})
-    return rows, _response_axis(model).around([0], shares, *curves), "Dots are observed shares, sized by their rows. "
+    if is_binomial(model):
+        rows = marks.shares(x, frame.y, frame.weights, across)
+        up = _response_axis(model).around([0, min(2 * np.nanmax(curves), 1)], rows.columns["y"])
+        return rows, up, "Dots are observed shares, sized by their rows. "
+    up = _response_axis(model).around(frame.y, *curves)
+    rows = marks.cloud(x, frame.y, across, up, size)
+    return rows, up, "Darker dots hold more rows. " * ("rows" in rows.columns)
 
 
 def _response_axis(model: Model) -> Axis:
     response = model.response
-    if not _is_binomial(model):
+    if not is_binomial(model):
         return Axis.of(response)
     return Axis(f"probability of {response.name}" + (f" = {response.levels[-1]}" if response.levels else ""))
 
 
-def _is_binomial(model: Model) -> bool:
-    return getattr(model.spec, "family", None) == "binomial"
+def _evaluate(model: Model, cells: grids.Setting, with_band: bool = True) -> _Fit:
+    """NaN where the model is undefined, as between the levels of `factor(x)`."""
+    estimator = model.estimator
+    columns, defined = grids.read(model.variables, cells, range(len(model.variables)))
+    gaps = np.where(defined, 0, np.nan)
+    with np.errstate(all="ignore"):
+        eta, variance = estimator.estimate(columns, len(gaps), with_band)
+        _, lower, upper = bounds(estimator, eta + gaps, variance, None, PredictOptions())
+        quantiles = estimator.quantiles(columns, len(gaps)) or {}
+        return _Fit(estimator.family.mean(eta) + gaps, lower, upper, {p: q + gaps for p, q in quantiles.items()})
 
 
-def _read(column: Input, frame: Frame) -> tuple[Axis, Vector]:
-    """An input's axis, and its values in the training rows."""
-    found = frame.table[column.name]
-    if not column.levels:
-        return Axis(column.name, is_date=found.kind == "date").around(found.values), found.values
-    found, codes = found.as_category(), {level: code for code, level in enumerate(column.levels)}
-    return Axis(column.name, levels=column.levels), found.recode([codes.get(level, 0) for level in found.levels])
-
-
-def _predict(model: Model, grid: dict[Input, Vector], interval: str | None = "confidence") -> Prediction:
-    columns = {each.name: _column(each, values) for each, values in grid.items()}
-    return model.predict(Table(list(columns), len(next(iter(grid.values()))), columns.__getitem__), interval=interval)
-
-
-def _column(column: Input, values: Vector) -> Column:
-    return Column(read_only(values.astype(float)), "category" if column.levels else column.type, column.levels or ())
-
-
-def _knots(model: Model, x: Input) -> Vector:
+def _knots(model: Model, x: Variable) -> Vector:
     """The inner knots of unpenalised terms in x itself. A smooth's knots say nothing about its curve."""
     if not isinstance(fit := model.estimator, Additive):
         return np.zeros(0)

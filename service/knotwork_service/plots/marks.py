@@ -10,7 +10,8 @@ from knotwork_service.plots.charts import BLUE, INK, MUTED, PALETTE, WIDE, Axis,
 
 _MOST_DOTS = 3000
 _CELL_PIXELS = 6
-_RUG_TICKS = 300
+_RUG_TICKS = 200
+_SHARE_BINS = 30
 
 
 def line(x: ArrayLike, y: ArrayLike, color: str = BLUE, width: float = 2.2) -> Layer:
@@ -38,7 +39,7 @@ def grouped(layer: Layer, groups: Axis, codes: ArrayLike, palette: tuple[str, ..
     """The layer in one colour for each level."""
     colors = {"range": palette} if len(groups.levels) <= len(palette) else {"scheme": "tableau20"}
     color: Chart = {"field": "group", "type": "nominal", "scale": {"domain": groups.levels} | colors}
-    color["legend"] = {"title": groups.title or None, "symbolOpacity": 1, "symbolType": "circle", "symbolSize": 80}
+    color["legend"] = {"title": groups.title or None, "symbolOpacity": 1}
     columns = {**layer.columns, "group": groups.place(codes)}
     return replace(layer, columns=columns, encoding=layer.encoding | {"color": color})
 
@@ -47,7 +48,7 @@ def rug(x: Vector, axis: Axis, height: int) -> Layer:
     """A tick along the bottom wherever there are rows."""
     _, [places] = pool(steps_along(x, axis, _RUG_TICKS).astype(int), x)
     ends = {"y": {"value": height}, "y2": {"value": height - 6}}
-    return Layer({"type": "rule", "color": INK, "opacity": 0.4}, {"x": places}, ends)
+    return Layer({"type": "rule", "color": INK, "opacity": 0.35}, {"x": places}, ends)
 
 
 def cloud(x: Vector, y: Vector, across: Axis, up: Axis, size: Size = WIDE) -> Layer:
@@ -63,10 +64,18 @@ def cloud(x: Vector, y: Vector, across: Axis, up: Axis, size: Size = WIDE) -> La
     column = (steps_along(x, across, wide) + (row & 1) / 2).astype(int)
     # Each dot sits at its rows' mean, so outliers and whole numbers stay exactly where they are.
     counts, [x, y] = pool(row * (wide + 1) + column, x, y)
-    scale = {"type": "sqrt", "domain": [1, max(counts.max(), 8)], "range": [0.16, 0.8], "zero": False}
+    scale = {"type": "pow", "exponent": 0.4, "domain": [1, max(counts.max(), 8)], "range": [0.16, 0.8], "zero": False}
     shade = {"field": "rows", "type": "quantitative", "scale": scale, "legend": None}
-    mark = {"type": "circle", "color": MUTED, "size": 34 if counts.mean() > 20 else 20}
+    mark = {"type": "circle", "color": MUTED, "size": min(12 + counts.mean(), 34)}
     return Layer(mark, {"x": x, "y": y, "rows": counts}, {"opacity": shade})
+
+
+def shares(x: Vector, y: Vector, weights: Vector | None, across: Axis) -> Layer:
+    """Two stripes of zeros and ones would show nothing, so neighbouring rows are pooled."""
+    bins = steps_along(x, across, min(round(len(x) ** 0.5), _SHARE_BINS)).astype(int)
+    totals, [x, y] = pool(bins, x, y, weights=weights)
+    area = {"field": "rows", "type": "quantitative", "scale": {"range": [6, 160]}, "legend": None}
+    return Layer({"type": "circle", "color": MUTED, "opacity": 0.55}, {"x": x, "y": y, "rows": totals}, {"size": area})
 
 
 def heat(x: Vector, y: Vector, values: Matrix, colors: Axis, is_centred: bool) -> Layer:
@@ -77,7 +86,7 @@ def heat(x: Vector, y: Vector, values: Matrix, colors: Axis, is_centred: bool) -
     reach = max(-colors.low, colors.high) or 1
     scheme, ends = ("blueorange", [-reach, reach]) if is_centred else ("yellowgreenblue", [colors.low, colors.high])
     fill: Chart = {"field": "value", "type": "quantitative", "scale": {"scheme": scheme, "domain": ends}}
-    fill["legend"] = {"title": colors.title, "titleOrient": "right"}
+    fill["legend"] = {"title": colors.title, "titleOrient": "right", "tickCount": 5}
     return Layer({"type": "rect"}, cells, {"fill": fill})
 
 

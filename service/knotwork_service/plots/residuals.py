@@ -5,8 +5,8 @@ import numpy as np
 from knotwork import Model
 from knotwork.inference.results import Diagnostics
 from knotwork_service.plots import marks
-from knotwork_service.plots.charts import ORANGE, SMALL, Axis, Chart, Layer, figure, panel
-from knotwork_service.plots.fit import model_title
+from knotwork_service.plots.charts import ORANGE, SMALL, Axis, Chart, Layer, panel
+from knotwork_service.plots.fit import model_figure
 
 _NAMED_ROWS = 3
 
@@ -24,7 +24,7 @@ def residuals_chart(model: Model, found: Diagnostics) -> Chart:
         x, y = np.array([(row.leverage, row.residual) for row in worst], float).T
         across, up = Axis("leverage").around([0], leverages, x), up.around([up.low, up.high], y)
         numbers = {"x": x, "y": y, "text": [str(row.row) for row in worst]}
-        names = Layer({"type": "text", "align": "right", "dx": -6, "color": ORANGE}, numbers)
+        names = Layer({"type": "text", "align": "left", "dx": 6, "color": ORANGE, "clip": False}, numbers)
         layers = [marks.cloud(leverages, residuals, across, up, SMALL), marks.dots(x, y, ORANGE, 30), names]
         panels.append(
             panel(across, up, [marks.guides(y=[0]), *layers], SMALL, "Leverage, and the most influential rows")
@@ -32,7 +32,7 @@ def residuals_chart(model: Model, found: Diagnostics) -> Chart:
     note = "Under a good model the residuals are standard normal, with no pattern."
     if len(fitted) < found.n:
         note += f" Grey dots are a sample of {len(fitted):,} of the {found.n:,} rows."
-    return figure([*panels, _autocorrelation(found)], model_title(model), note, columns=2)
+    return model_figure(model, [*panels, _autocorrelation(found)], note, columns=2)
 
 
 def _normal_quantiles(found: Diagnostics, up: Axis) -> Chart:
@@ -51,5 +51,5 @@ def _autocorrelation(found: Diagnostics) -> Chart:
         marks.segments(x=lags, y=0 * lags, y2=correlations),
         marks.dots(lags, correlations),
     ]
-    across = Axis("rows apart", ticks=tuple(lags.tolist())).around(lags)
+    across = Axis("rows apart", ticks=tuple(lags[1::2].tolist())).around(lags)
     return panel(across, Axis("correlation").around(correlations, 2 * chance), layers, SMALL, "Autocorrelation")

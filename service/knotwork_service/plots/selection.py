@@ -16,11 +16,12 @@ from knotwork.run import Run
 from knotwork.selection.results import Candidate, Comparison, CrossValidation, Study
 from knotwork.spec import GamSpec, Spec
 from knotwork_service.plots import marks
-from knotwork_service.plots.charts import BLUE, MUTED, ORANGE, Axis, Chart, Layer, figure, panel, short, tiled
+from knotwork_service.plots.charts import BLUE, ORANGE, Axis, Chart, Layer, figure, panel, short, tiled
 from knotwork_service.plots.fit import fit_panel, method_name, model_title
 
 _MOST_FITS = 9
 _MOST_RANKED = 30
+_GREY = "#9aa6b5"
 _TILE = (250, 160)
 
 
@@ -56,9 +57,8 @@ def comparison_chart(study: Comparison, table: Table, run: Run) -> Chart:
     leaders, fits = _ranked(study.results)[:_MOST_FITS], []
     for step, place in enumerate(leaders):
         with suppress(DataError):  # rows that the study left out may be of no use to this candidate
-            model = fit(
-                study.results[place].spec, table, progress=run.part(step, len(leaders)).progress, limits=run.limits
-            )
+            progress = run.part(step, len(leaders)).progress
+            model = fit(study.results[place].spec, table, progress=progress, limits=run.limits)
             fits.append(fit_panel(model, rows_of(model, table), _TILE, labels[place])[0])
     panels = [
         _ranking(labels, study.results, study.recommended, study.measure),
@@ -76,13 +76,15 @@ def _curve(field: str, points: Sequence[CurvePoint], chosen: float, measure: str
     if is_log and x[0] == 0:  # a log axis has no zero, so it stands one step beyond the next value
         x[0] = x[x > 0][0] / 2
     at = [point.value for point in points].index(chosen)
-    whole = (x % 1 == 0).all() and x[-1] - x[0] <= 16
-    across = Axis(field, is_log=bool(is_log), ticks=tuple(x.tolist()) if whole else ()).around(x)
+    ticks = x if (x % 1 == 0).all() and x[-1] - x[0] <= 16 else np.zeros(0)
+    if is_log:
+        ticks = 10 ** np.arange(np.ceil(np.log10(x[0])), np.log10(x[-1]) + 1e-9)
+    across = Axis(field, is_log=bool(is_log), ticks=tuple(ticks.tolist())).around(x)
     # One fit that ran wild must not flatten the rest, so it leaves by the top.
     typical = (score + se)[score <= score[at] + 10 * (np.median(score) - score[at] + se[at])]
     up = _score_axis(measure).around(typical, score[at] - se[at], training)
     lines = marks.line(np.r_[x, x], np.r_[score, training], width=1.8)
-    lines = marks.grouped(lines, Axis("", levels=("held out", "training")), np.repeat([0, 1], len(x)), (BLUE, MUTED))
+    lines = marks.grouped(lines, Axis("", levels=("held out", "training")), np.repeat([0, 1], len(x)), (BLUE, _GREY))
     bars = marks.segments(x=x, y=score - se, y2=score + se, opacity=0.35)
     best = marks.dots(x[at : at + 1], score[at : at + 1], ORANGE, 110)
     return panel(across, up, [marks.guides(x=x[at : at + 1]), bars, lines, marks.dots(x, score, size=30), best])
@@ -93,10 +95,8 @@ def _ranking(labels: Sequence[str], results: Sequence[Candidate], marked: Candid
     score, se = np.array([(results[place].score, results[place].se or 0) for place in order]).T
     rows, own = np.arange(len(order)), np.array([results[place] == marked for place in order])
     names = _distinct(labels)
-    up, across = (
-        Axis("", levels=tuple(names[place] for place in order)),
-        _score_axis(measure).around(score - se, score + se),
-    )
+    up = Axis("", levels=tuple(names[place] for place in order))
+    across = _score_axis(measure).around(score - se, score + se)
     figures = {"y": rows, "text": list(map(short, score))}
     layers = [
         marks.segments(x=score - se, x2=score + se, y=rows, opacity=0.45),
@@ -104,7 +104,7 @@ def _ranking(labels: Sequence[str], results: Sequence[Candidate], marked: Candid
         marks.dots(score[own], rows[own], ORANGE, 110),
         Layer({"type": "text", "align": "left", "clip": False}, figures, {"x": {"value": 570}}),
     ]
-    return panel(across, up, layers, (560, 160))
+    return panel(across, up, layers, (560, 22 * len(order) + 20))
 
 
 def _ranked(results: Sequence[Candidate]) -> list[int]:
@@ -122,7 +122,7 @@ def _scope(study: Study) -> str:
 
 def _label(spec: Spec) -> str:
     given = spec.model_dump(exclude_defaults=True, exclude={"method", "y", "x", "formula", "family", "weights"})
-    name = spec.formula.partition("~")[2].strip() if isinstance(spec, GamSpec) else method_name(spec.method)
+    name = f"GAM: {spec.formula.partition('~')[2].strip()}" if isinstance(spec, GamSpec) else method_name(spec.method)
     return f"{name}, {_settings(given)}" if given else name
 
 

@@ -1,6 +1,5 @@
 """A tree's diagram. It grows to the right, so that every leaf has a line of its own and labels lie flat."""
 
-import textwrap
 from collections.abc import Iterator
 
 from knotwork import Model, SpecError
@@ -10,7 +9,7 @@ from knotwork_service.plots.charts import FAINT, MUTED, Chart, figure, short
 from knotwork_service.plots.fit import model_title
 
 _MOST_SPLITS, _MOST_DEPTH = 24, 7
-_ROW_PIXELS, _LETTER_PIXELS, _LETTERS = 40, 6, 30
+_LETTER_PIXELS, _LETTERS = 6, 32
 
 
 def tree_chart(model: Model) -> Chart:
@@ -18,7 +17,7 @@ def tree_chart(model: Model) -> Chart:
         raise SpecError(f"kind 'tree' needs a tree, and this model's method is {model.spec.method!r}.")
     nodes = list(_branch(tree, model, _largest_splits(tree), 0, 0, [""], {}))
     tips = [node for node in nodes if node["is_tip"]]
-    width = 0
+    width, row_pixels = 0, 26 + 7 * max(len(node["condition"]) for node in nodes)
     for depth in range(max(node["depth"] for node in nodes) + 1):
         column = [node for node in nodes if node["depth"] == depth]
         step = 22 + _LETTER_PIXELS * max(len(line) for node in column for line in node["condition"])
@@ -26,7 +25,7 @@ def tree_chart(model: Model) -> Chart:
             node |= {"x": width, "x2": width + step}
         width += step
     for row, tip in enumerate(tips):
-        tip |= {"y": (row + 0.7) * _ROW_PIXELS, "x2": width}
+        tip |= {"y": (row + 0.7) * row_pixels, "x2": width}
     for node in nodes:  # children come first
         children = [child["y"] for child in node.pop("children")]
         node |= {"y": sum(children) / 2, "top": children[0], "bottom": children[1]} if children else {}
@@ -52,7 +51,7 @@ def tree_chart(model: Model) -> Chart:
     note = f"Each branch ends in its mean {model.response.name}."
     if len(tips) < tree.leaves:
         note += f" Of {tree.leaves:,} leaves, the splits that matter most are drawn. The summary has every rule."
-    return figure([{"width": width, "height": len(tips) * _ROW_PIXELS, "layer": layers}], model_title(model), note)
+    return figure([{"width": width, "height": len(tips) * row_pixels, "layer": layers}], model_title(model), note)
 
 
 def _largest_splits(tree: Tree) -> set[int]:
@@ -94,12 +93,22 @@ def _branch(
 
 
 def _condition(variable: Variable, sign: str, threshold: float, levels: set[int]) -> list[str]:
-    name = variable.name if len(variable.name) <= _LETTERS else variable.name[: _LETTERS - 1] + "…"
-    if variable.levels:
-        text = f"{name}: {', '.join(variable.levels[level] for level in sorted(levels))}"
-    else:
-        text = f"{name} {sign} {_shown(variable, threshold, f'{threshold:.10g}')}"
-    return textwrap.wrap(text, _LETTERS, max_lines=2, placeholder=" …") or [""]
+    name = _cut(variable.name)
+    if not variable.levels:
+        return [f"{name} {sign} {_shown(variable, threshold, f'{threshold:.10g}')}"]
+    lines = [f"{name}:"]
+    for listed, level in enumerate(_cut(variable.levels[level]) for level in sorted(levels)):
+        if len(lines[-1]) + len(level) < _LETTERS:
+            lines[-1] += f" {level},"
+        elif len(lines) < 3:
+            lines.append(f"{level},")
+        else:
+            return [*lines[:-1], f"{lines[-1]} +{len(levels) - listed} more"]
+    return [*lines[:-1], lines[-1].removesuffix(",")]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LETTERS else text[: _LETTERS - 1] + "…"
 
 
 def _shown(variable: Variable, value: float, as_number: str) -> str:
