@@ -18,15 +18,16 @@ from knotwork.results import Choice, CurvePoint
 from knotwork.run import Limits, Progress, Run
 from knotwork.selection.folds import deal
 from knotwork.selection.options import Folding, FoldRule
-from knotwork.selection.scoring import Outcome, family_of, measure_of
-from knotwork.selection.trials import evaluate, has_leverages
+from knotwork.selection.scoring import Outcome, Sums, family_of, measure_of, outcome
+from knotwork.selection.trials import Verdict, evaluate, has_leverages
 from knotwork.spec import AdditiveSpec, GamSpec, LoessSpec, PolynomialSpec, Spec, TreeSpec, read_spec
 
 _KNOTS = (0, 1, 2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448)
-_SPANS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.18, 0.12, 0.08, 0.06, 0.04, 0.03, 0.02, 0.014, 0.01)
+_SPANS = (1.0, 0.65, 0.45, 0.3, 0.2, 0.13, 0.09, 0.06, 0.04, 0.025, 0.016, 0.01)
 _MOST_COEFFICIENTS = 500
 _PATIENCE = 3  # rungs past the best
-_WORTH_FOLDS = 100_000  # rows; beyond this a single hold-out is precise enough
+_WORTH_A_MEAN_LEVERAGE = 1000  # rows
+_WORTH_FOLDS = 200_000  # rows; beyond this a single hold-out is precise enough
 
 
 def fit(
@@ -65,15 +66,20 @@ def _left_out(spec: Spec) -> list[str]:
 def _choose(spec: Spec, field: str, frame: Frame, run: Run) -> Choice:
     """The value with the lowest score. If none can be scored, the simplest."""
     values, reach = _ladder(spec, field, frame)
-    folding: Folding = min(5, len(frame)) if len(frame) <= _WORTH_FOLDS else FoldRule(holdout=0.2)
-    strata = frame.y if family_of(spec) == "binomial" else None
-    folds = deal("loo" if has_leverages(spec) else folding, 0, frame.table, strata)
+    by_mean = isinstance(spec, LoessSpec) and frame.weights is None and len(frame) > _WORTH_A_MEAN_LEVERAGE
+    folding: Folding = "loo" if has_leverages(spec) else min(5, len(frame))
+    if len(frame) > _WORTH_FOLDS and not by_mean:
+        folding = FoldRule(holdout=0.2)
+    folds = deal(folding, 0, frame.table, frame.y if family_of(spec) == "binomial" else None)
     scored: dict[int, Outcome] = {}
     tried = best = 0
     while len(frame) > 2 and tried < (reach := min(reach, len(values))):
         specs = [spec.changed(**{field: value}) for value in values[tried:reach]]
         share = run.part(tried / (reach - tried), len(values) / (reach - tried))
-        verdicts = evaluate(specs, frame.table, folds, fit_as_given, share)
+        if by_mean:
+            verdicts = [_generalised(each, frame, share.part(i, len(specs))) for i, each in enumerate(specs)]
+        else:
+            verdicts = evaluate(specs, frame.table, folds, fit_as_given, share)
         scored |= {rung: each for rung, each in enumerate(verdicts, tried) if isinstance(each, Outcome)}
         if not scored:
             break
@@ -85,6 +91,13 @@ def _choose(spec: Spec, field: str, frame: Frame, run: Run) -> Choice:
         for rung, each in scored.items()
     )
     return Choice(field=field, value=values[best], measure=measure_of(spec), folds=len(folds), curve=curve)
+
+
+def _generalised(spec: Spec, frame: Frame, run: Run) -> Verdict:
+    """Leave-one-out with every leverage at the mean, which spares a LOESS two of its three passes."""
+    model = fit_as_given(spec, frame.table, run)
+    metrics = model.metrics
+    return outcome(model, frame.table, Sums.single(metrics.deviance / (1 - metrics.edf / metrics.n) ** 2, metrics.n))
 
 
 def _ladder(spec: Spec, field: str, frame: Frame) -> tuple[list[float], int]:
@@ -104,7 +117,8 @@ def _ladder(spec: Spec, field: str, frame: Frame) -> tuple[list[float], int]:
         reach = 10 if len(spec.predictors) == 1 else 4
     else:
         assert isinstance(spec, Knotted)
-        counts, reach = _KNOTS[isinstance(spec, Step) :], 12
+        counts = _KNOTS[isinstance(spec, Step) : 13 if spec.placement == "adaptive" else None]  # each is a search
+        reach = 5 if spec.placement == "adaptive" else sum(count <= min(math.sqrt(rows), 40) for count in counts)
         sizes = {spec.size_without_knots + count: spec.coefficient_count + spec.repeats * count for count in counts}
     most = max(min(sizes.values()), min(rows / 2, _MOST_COEFFICIENTS))
     return [value for value, size in sizes.items() if size <= most], reach

@@ -25,7 +25,7 @@ from knotwork.selection.options import CompareOptions, CrossValidateOptions, Fol
 from knotwork.selection.results import Candidate, Comparison, CrossValidation, GridPoint, Study
 from knotwork.selection.scoring import Outcome, Sums, family_of, first_of_each_kind, measure_of
 from knotwork.selection.trials import Map, Verdict, check_fits, evaluate, has_leverages
-from knotwork.spec import AdditiveSpec, BaseSpec, FamilyName, GamSpec, LinearSpec, Spec, read_spec
+from knotwork.spec import AdditiveSpec, BaseSpec, FamilyName, GamSpec, LinearSpec, Spec, TreeSpec, read_spec
 
 _Options = TypeVar("_Options", bound=FoldOptions)
 _FEWEST_TO_SMOOTH = 10  # distinct values
@@ -203,7 +203,12 @@ def _rank(
     best = min(scored, key=lambda index: scored[index].held_out.mean)
     results = [_candidate(spec, verdict, scored[best]) for spec, verdict in zip(specs, verdicts, strict=True)]
     close = [i for i, each in scored.items() if each.is_level_with(scored[best], margin(results[i], results[best]))]
-    return results, best, min(close, key=lambda index: round(scored[index].edf, 2))
+    return results, best, min(close, key=lambda index: _complexity(specs[index], scored[index].edf))
+
+
+def _complexity(spec: Spec, edf: float) -> float:
+    """A tree estimates its splits as well as its leaves. Rounding lets a smooth that is a line tie with the line."""
+    return round(2 * edf - 1 if isinstance(spec, TreeSpec) else edf, 1)
 
 
 def _candidate(spec: Spec, verdict: Verdict, best: Outcome) -> Candidate:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from knotwork.records import Record, require
 from knotwork.spec import FamilyName, Names, Spec
@@ -58,7 +58,7 @@ class FoldOptions(Record):
 
 
 class CrossValidateOptions(FoldOptions):
-    grid: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] | None = None
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
     """Values to try for any of the spec's fields. Every combination is scored; the last field changes fastest."""
 
 

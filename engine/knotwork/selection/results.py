@@ -1,6 +1,6 @@
 """What a cross-validation or a comparison answers."""
 
-from pydantic import JsonValue
+from typing import Any
 
 from knotwork.records import Notice, Record
 from knotwork.results import Measure
@@ -21,7 +21,7 @@ class Candidate(Record):
     training_se: float | None = None
     """Null if there was a single fit."""
     edf: float | None = None
-    """Effective degrees of freedom, or leaves, averaged over the folds. Fewer is simpler."""
+    """Effective degrees of freedom, or leaves, averaged over the folds."""
     difference: float | None = None
     """The score less the best score."""
     difference_se: float | None = None
@@ -32,7 +32,7 @@ class Candidate(Record):
 
 
 class GridPoint(Candidate):
-    params: dict[str, JsonValue]
+    params: dict[str, Any]
     """This point's value of each field in the grid."""
 
 

@@ -28,7 +28,7 @@ Verdict = Outcome | KnotworkError
 
 _MOST_LEVERAGE = 0.999  # beyond this a row alone decides a coefficient
 _LONGEST_STEP = 0.8  # on the link scale; the only event in a bin makes a step of 1, where the truth is infinite
-_MOST_LONG_STEPS = 10
+_MOST_LONG_STEPS = 5
 
 
 @dataclass(frozen=True)
