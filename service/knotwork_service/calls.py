@@ -6,6 +6,7 @@ FastAPI would parse a body on the event loop, so routes receive it here and pars
 
 import codecs
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Annotated, Any, TypeVar
 
 import orjson
@@ -51,24 +52,20 @@ class Payload:
     services: Services
     texts: dict[str, str]
     """Fields from the query and the form."""
-    chunks: list[bytes]
+    content: bytes
     media_type: str
     filename: str | None = None
 
     @property
-    def size(self) -> int:
-        return sum(map(len, self.chunks))
-
-    @property
     def is_json(self) -> bool:
-        if self.media_type in _UNSTATED and self.chunks:
-            return self.chunks[0][:100].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+        if self.media_type in _UNSTATED:
+            return self.content[:100].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
         return self.media_type.endswith("json")
 
     def json(self) -> Any:
-        if self.size > (limit := self.services.settings.max_json_bytes):
+        if len(self.content) > (limit := self.services.settings.max_json_bytes):
             raise TooLarge(f"The JSON is over the limit of {limit:,} bytes (KNOTWORK_MAX_JSON_BYTES). Send a file.")
-        return _parse_json("The body", b"".join(self.chunks).removeprefix(codecs.BOM_UTF8))
+        return _parse_json("The body", self.content.removeprefix(codecs.BOM_UTF8))
 
     def fields(self, kind: type[_Call]) -> _Call:
         """The call that the query and the form make, whatever the body is."""
@@ -82,17 +79,17 @@ class Payload:
         return _validate(kind, self._decoded_texts() | body)
 
     def frame(self, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
-        if not self.chunks:
+        if not self.content:
             raise DataError("There is no file. Send it as the body, or as the form field 'file'.")
         media_type = None if self.media_type in _UNSTATED else self.media_type
         limits = self.services.settings.table_limits
-        return read_table(b"".join(self.chunks), media_type, self.filename, options, limits)
+        return read_table(self.content, media_type, self.filename, options, limits)
 
     def call_with_rows(self, kind: type[_RowsCall]) -> tuple[_RowsCall, Rows]:
         fields = self._decoded_texts()
         options = {name: fields.pop(name) for name in fields.keys() & ReadOptions.model_fields.keys()}
         call = self.call(kind) if self.is_json else _validate(kind, fields)
-        has_file = bool(self.chunks) and not self.is_json
+        has_file = bool(self.content) and not self.is_json
         if has_file + (call.data is not None) + (call.dataset is not None) != 1:
             raise DataError("Give the rows in exactly one way: as 'data', as 'dataset' or as a file.")
         if has_file:
@@ -127,7 +124,10 @@ async def receive(request: Request) -> Payload:
     texts = dict(request.query_params) if request.scope["query_string"] else {}
     media_type = _bare(request.headers.get("content-type"))
     if media_type != MULTIPART:
-        return Payload(services, texts, [chunk async for chunk in request.stream() if chunk], media_type)
+        body = BytesIO()  # unlike `request.body()`, this never holds a large body twice
+        async for chunk in request.stream():
+            body.write(chunk)
+        return Payload(services, texts, body.getvalue(), media_type)
     async with request.form(max_files=8, max_fields=64, max_part_size=_FIELD_BYTES) as form:
         files = []
         for name, part in form.multi_items():
@@ -144,8 +144,8 @@ async def receive(request: Request) -> Payload:
         if len(files) > 1:
             raise DataError("Send one file at a time.")
         if not files:
-            return Payload(services, texts, [], "")
-        return Payload(services, texts, [await files[0].read()], _bare(files[0].content_type), files[0].filename)
+            return Payload(services, texts, b"", "")
+        return Payload(services, texts, await files[0].read(), _bare(files[0].content_type), files[0].filename)
 
 
 def _bare(media_type: str | None) -> str:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from knotwork import Model
 from knotwork.records import Notice, Record
-from knotwork.results import Input, Metrics, Summary
+from knotwork.results import Choice, Input, Metrics, Summary
 from knotwork.spec import Spec
 from knotwork_service.storage.models import About
 
@@ -25,6 +25,8 @@ class ListedModel(Record):
 class ModelDescription(ListedModel):
     inputs: tuple[Input, ...]
     """The columns that predictions need, with their training ranges and levels."""
+    selection: tuple[Choice, ...]
+    """What the spec left to cross-validation: each choice, with its curve."""
 
 
 class ModelSummary(Summary):

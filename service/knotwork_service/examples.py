@@ -38,3 +38,16 @@ PREDICTIONS = {
 }
 ANOVAS = {"line against curve": {"models": ["example-linear", "example-polynomial"]}}
 BASES = {"b-spline": {"term": "bs(x, df=4)", "data": {"x": [1, 2, 3, 4, 5]}}}
+CROSS_VALIDATIONS = {
+    "degrees": {"spec": {"method": "polynomial", "y": "y", "x": "x"}, "grid": {"degree": [1, 3, 5, 7]}, "data": CURVE},
+    "leave one out": {
+        "spec": {"method": "gam"},
+        "grid": {"formula": ["y ~ x", "y ~ s(x)"]},
+        "folds": "loo",
+        "data": CURVE,
+    },
+}
+COMPARISONS = {
+    "the usual methods": {"y": "y", "x": "x", "folds": 5, "data": CURVE},
+    "two specs": {"specs": [FITS["linear"]["spec"], FITS["loess"]["spec"]], "data": CURVE},
+}

@@ -109,6 +109,6 @@ def _form(fields: dict[str, Schema], required: list[str], example: Mapping[str, 
     properties = {"file": FILE}
     for name, schema in fields.items():
         # Swagger UI sends a made-up value for any field that has no example or default.
-        shown = example[name] if name in required else schema.get("default")
+        shown = example.get(name, schema.get("default"))
         properties[name] = _as_text(schema) | {"example": "" if shown is None else shown}
     return {"type": "object", "properties": properties, "required": ["file", *required]}

@@ -1,31 +1,39 @@
-"""Compile every kernel, or load it from numba's cache, before a caller has to wait for it."""
+"""Compile every kernel, or load it import numpy as np
+from numba's cache, before a caller has to wait for it."""
 
 from collections.abc import Iterable
 from multiprocessing import get_context
 from typing import Any
 
+import numpy as np
 from numba.core import event
 
 import knotwork
+from knotwork.loess.fitting import EXACT_POINTS
 from knotwork.parallel import CORES
 from knotwork_service.examples import FITS
+
+_X = np.linspace(0, 1, EXACT_POINTS + 1)
+_LARGE_LOESS = {"spec": FITS["loess"]["spec"], "data": {"x": _X, "y": np.sin(_X)}}  # has kernels of its own
+_CALLS = [*FITS.values(), _LARGE_LOESS]
 
 
 def warm_up() -> dict[str, knotwork.Model]:
     """Returns the examples' models, by name."""
     with event.install_listener("numba:compile", helper := _Helper()):
         try:
-            return _run(FITS.values())
+            models = _run(_CALLS)
         finally:
             helper.stop()
+    return {call["name"]: model for call, model in zip(FITS.values(), models, strict=False)}
 
 
-def _run(examples: Iterable[dict[str, Any]]) -> dict[str, knotwork.Model]:
-    models = {}
-    for example in examples:
-        model = models[example["name"]] = knotwork.fit(example["spec"], example["data"])
-        model.predict(example["data"])
-        model.predict(example["data"], interval="confidence")
+def _run(calls: Iterable[dict[str, Any]]) -> list[knotwork.Model]:
+    models = []
+    for call in calls:
+        models.append(model := knotwork.fit(call["spec"], call["data"]))
+        model.predict(call["data"])
+        model.predict(call["data"], interval="confidence")
         model.summary()
     return models
 
@@ -34,7 +42,7 @@ class _Helper(event.Listener):
     """numba compiles on one core. So, if the cache is cold, a second process fills it from the other end."""
 
     def __init__(self) -> None:
-        self._process = get_context("spawn").Process(target=_run, args=([*FITS.values()][::-1],), daemon=True)
+        self._process = get_context("spawn").Process(target=_run, args=(_CALLS[::-1],), daemon=True)
 
     def on_start(self, _: event.Event) -> None:
         if CORES > 1 and self._process.pid is None:

@@ -1,5 +1,6 @@
 """Long work: bounded threads to run it on, and the ways to stop it."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,8 @@ from knotwork_service.errors import Busy, Unavailable
 _Result = TypeVar("_Result")
 Work = Callable[[Progress], _Result]
 """It reports its progress often, and is stopped by an error raised from there."""
+STORING = math.inf
+"""The progress to report just before storing a result. It is the last chance to cancel."""
 
 
 class Lane:

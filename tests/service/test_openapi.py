@@ -1,13 +1,11 @@
 """The OpenAPI document is current, its examples run, and the service keeps to it."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
-from hypothesis.errors import Unsatisfiable
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
     content_type_conformance,
@@ -39,7 +37,7 @@ def test_every_example_succeeds_on_a_fresh_server_and_keeps_to_its_schema(api):
         content = document["paths"][path].get("post", {}).get("requestBody", {}).get("content", {})
         for example in content.get("application/json", {}).get("examples", {}).values():
             reply = api.post(path, json=example["value"])
-            ok(reply)
+            assert reply.is_success, reply.text
             schema[path]["POST"].validate_response(reply)
 
 
@@ -50,16 +48,21 @@ def test_there_is_an_example_for_every_method(api):
     assert {example["value"]["spec"]["method"] for example in examples.values()} == set(methods)
 
 
-@pytest.mark.parametrize("mode", schemathesis.GenerationMode)
-def test_generated_requests_get_no_fault_and_no_reply_off_its_schema(server_url, mode):
+@pytest.mark.parametrize(
+    ("mode", "operations"),
+    [
+        # Generating a whole model takes seconds, and test_fuzz.py does better by changing real ones.
+        (schemathesis.GenerationMode.POSITIVE, "^(?!import_model)"),
+        (schemathesis.GenerationMode.NEGATIVE, "^(fit|predict|list_models)$"),
+    ],
+)
+def test_generated_requests_get_no_fault_and_no_reply_off_its_schema(server_url, mode, operations):
     schema = schemathesis.openapi.from_url(f"{server_url}/openapi.json")
-    # Generating a whole model takes seconds, and test_fuzz.py does better by changing real ones.
-    for operation in schema.exclude(operation_id="import_model").get_all_operations():
+    for operation in schema.include(operation_id_regex=operations).get_all_operations():
 
         @settings(max_examples=3, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
         @given(operation.ok().as_strategy(generation_mode=mode))
         def check(case):
             case.call_and_validate(checks=CHECKS)
 
-        with suppress(Unsatisfiable):  # some operations take nothing that could be wrong
-            check()
+        check()

@@ -1,5 +1,20 @@
 """Thin routes: read a call, ask the engine, store, reply."""
 
-from knotwork_service.routes import datasets, effects, fit, inference, jobs, models, page, plots, predict, system
+from knotwork_service.routes import (
+    datasets,
+    effects,
+    fit,
+    inference,
+    jobs,
+    models,
+    page,
+    plots,
+    predict,
+    selection,
+    system,
+)
 
-ROUTERS = [module.router for module in (fit, predict, datasets, models, effects, inference, plots, jobs, system, page)]
+ROUTERS = [
+    module.router
+    for module in (fit, predict, selection, datasets, models, effects, inference, plots, jobs, system, page)
+]

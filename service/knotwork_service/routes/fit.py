@@ -16,6 +16,7 @@ from knotwork_service.services import Services
 from knotwork_service.storage.datasets import Rows
 from knotwork_service.storage.names import Name
 from knotwork_service.tables import Reading
+from knotwork_service.work import STORING
 
 router = APIRouter(tags=["Fit and predict"])
 
@@ -57,13 +58,13 @@ async def fit(request: Request) -> Response:
 
 
 def _fit(services: Services, call: FitCall, rows: Rows, run: Run) -> FittedModel:
-    model = knotwork.fit(call.spec, rows.table, progress=run.progress, limits=run.limits)
-    return keep(services, model, call, rows, run)
+    return FittedModel(**dict(fit_and_keep(services, call.spec, call, rows, run)), reading=rows.reading)
 
 
-def keep(services: Services, model: knotwork.Model, keeping: Keeping, rows: Rows, run: Run) -> FittedModel:
-    run.report(1)  # the last chance to cancel
-    about = None
-    if keeping.store:
-        about = services.models.add(model, rows if keeping.keep_rows else None, keeping.name).about
-    return FittedModel(**dict(describe(model, about, [keeping.name] if keeping.name else [])), reading=rows.reading)
+def fit_and_keep(services: Services, spec: Spec, keeping: Keeping, rows: Rows, run: Run) -> ModelDescription:
+    model = knotwork.fit(spec, rows.table, progress=run.progress, limits=run.limits)
+    if not keeping.store:
+        return describe(model, None, [])
+    run.report(STORING)
+    stored = services.models.add(model, rows if keeping.keep_rows else None, keeping.name)
+    return describe(model, stored.about, [keeping.name] if keeping.name else [])

@@ -61,7 +61,7 @@ async def predict(request: Request) -> Response:
     media_type = _preferred(request.headers.get("accept") or JSON)
     payload = await receive(request)
     models = payload.services.models
-    if payload.size <= _QUICK_BODY_BYTES and payload.is_json and payload.services.warm.is_set():
+    if len(payload.content) <= _QUICK_BODY_BYTES and payload.is_json and payload.services.warm.is_set():
         call, rows = payload.call_with_rows(PredictCall)
         stored = models.in_memory(call.model)
         if stored and not rows.dataset and len(rows.table) * stored.size <= _QUICK_ROW_BYTES:

@@ -11,7 +11,7 @@ from knotwork.records import Record
 from knotwork_service.errors import Busy, Cancelled, NotFound, Problem, Unavailable, problem_of
 from knotwork_service.storage.disk import Disk, hold, is_held
 from knotwork_service.storage.shelf import Shelf
-from knotwork_service.work import Lane, Work
+from knotwork_service.work import STORING, Lane, Work
 
 _REPORT_SECONDS = 0.25
 _LOST = Unavailable("The server stopped, or could not write to its disk, before this ended. Send it again.")
@@ -44,13 +44,14 @@ class Jobs:
     def start(self, work: Work[Record]) -> Job:
         self._forget_old()
         job = Job(id=self._shelf.new_id(), created=datetime.now(UTC))
-        reported = -math.inf
+        reported, furthest = -math.inf, 0.0
 
         def report(done: float) -> None:
-            nonlocal reported
-            if done >= 1 or time.monotonic() > reported + _REPORT_SECONDS:
+            nonlocal reported, furthest
+            furthest = 1.0 if done == STORING else max(furthest, min(float(done), 0.99))
+            if done == STORING or time.monotonic() > reported + _REPORT_SECONDS:
                 reported = time.monotonic()
-                if self._update(job.id, status="running", progress=float(done)).has_ended:
+                if self._update(job.id, status="running", progress=furthest).has_ended:
                     raise Cancelled
 
         def finish(future: Future[Record]) -> None:

@@ -1,0 +1,99 @@
+from typing import Annotated, Any, Literal, Self
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field, field_validator, model_validator
+
+import knotwork
+from knotwork.records import Record
+from knotwork.run import Run
+from knotwork.spec import Spec, read_spec
+from knotwork_service import examples
+from knotwork_service.calls import RowsCall
+from knotwork_service.descriptions import ModelDescription
+from knotwork_service.openapi import Takes
+from knotwork_service.replies import long_work
+from knotwork_service.routes.fit import Keeping, fit_and_keep
+from knotwork_service.services import Services
+from knotwork_service.storage.datasets import Rows
+from knotwork_service.tables import Reading
+
+router = APIRouter(tags=["Choose a model"])
+
+
+class StudyCall(RowsCall, Keeping):
+    store: bool = Field(default_factory=lambda fields: bool(fields.get("name")))
+    """Refit the winner to all rows, and store it. Giving a name does the same."""
+
+    @field_validator("folds", mode="before", check_fields=False)
+    @classmethod
+    def _a_form_gives_counts_as_text(cls, folds: Any) -> Any:
+        return int(folds) if isinstance(folds, str) and folds.isdecimal() else folds
+
+
+class CrossValidateCall(StudyCall, knotwork.CrossValidateOptions):
+    spec: Annotated[Spec | dict[str, Any], Field(union_mode="left_to_right")]
+    """It may leave out what the grid gives."""
+    winner: Literal["best", "simplest"] = "best"
+    """The point to store."""
+
+    @model_validator(mode="after")
+    def _the_grid_completes_the_spec(self) -> Self:
+        if isinstance(self.spec, dict):
+            read_spec(self.spec | {field: values[0] for field, values in (self.grid or {}).items()})
+        return self
+
+
+class CompareCall(StudyCall, knotwork.CompareOptions):
+    winner: Literal["best", "recommended"] = "best"
+    """The candidate to store."""
+
+
+class _Extras(Record):
+    model: ModelDescription | None = None
+    """The winner, if it was stored."""
+    reading: Reading | None = None
+
+
+class CrossValidated(_Extras, knotwork.CrossValidation):
+    pass
+
+
+class Compared(_Extras, knotwork.Comparison):
+    pass
+
+
+@router.post("/cross-validate", response_model=CrossValidated)
+@Takes(CrossValidateCall, examples.CROSS_VALIDATIONS, long_work=True)
+async def cross_validate(request: Request) -> Response:
+    """Score a spec on held-out rows, at each point of a grid of its fields."""
+    return await long_work(request, CrossValidateCall, _cross_validate)
+
+
+@router.post("/compare", response_model=Compared)
+@Takes(CompareCall, examples.COMPARISONS, long_work=True)
+async def compare(request: Request) -> Response:
+    """Score any specs on the same folds. Given only `y` and `x`, try the methods that suit them."""
+    return await long_work(request, CompareCall, _compare)
+
+
+def _cross_validate(services: Services, call: CrossValidateCall, rows: Rows, run: Run) -> CrossValidated:
+    study = knotwork.cross_validate(call.spec, rows.table, **_arguments(call, knotwork.CrossValidateOptions, run))
+    return CrossValidated(**_with_winner(services, study, call, rows, run))
+
+
+def _compare(services: Services, call: CompareCall, rows: Rows, run: Run) -> Compared:
+    study = knotwork.compare(data=rows.table, **_arguments(call, knotwork.CompareOptions, run))
+    return Compared(**_with_winner(services, study, call, rows, run))
+
+
+def _arguments(call: StudyCall, options: type[Record], run: Run) -> dict[str, Any]:
+    fields = {name: getattr(call, name) for name in options.model_fields}
+    return fields | {"progress": run.part(0, 1.1 if call.store else 1).progress, "limits": run.limits}
+
+
+def _with_winner(
+    services: Services, study: Record, call: CrossValidateCall | CompareCall, rows: Rows, run: Run
+) -> dict[str, Any]:
+    spec = getattr(study, call.winner).spec
+    model = fit_and_keep(services, spec, call, rows, run.part(10, 11)) if call.store else None
+    return dict(study, model=model, reading=rows.reading)
