@@ -95,3 +95,9 @@ def test_chooses_a_size_and_then_a_strength_in_any_family(family):
 
 def test_a_full_spec_has_no_selection():
     assert fit({"method": "step", "cuts": [0.5]}, wave(50)).selection == ()
+
+
+def test_a_curve_that_isolates_two_stray_events_is_not_chosen():
+    data = wave(200) | {"y": np.isin(np.arange(200), [60, 130])}
+    model = fit({"method": "natural_spline", "family": "binomial"}, data)
+    assert (model.spec.df, model.doubts) == (1, ())

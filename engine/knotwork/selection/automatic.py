@@ -1,7 +1,10 @@
 """Fitting a spec that may leave its complexity out: climb a ladder of candidates while that lowers the error."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ import numpy as np
 from knotwork.additive.fitting import check_response
 from knotwork.bases import Knotted, Step
 from knotwork.data import Data, Table
+from knotwork.errors import LimitError
 from knotwork.families import FAMILIES
 from knotwork.fitting import fit_as_given, training_frame
 from knotwork.frame import Frame
@@ -16,8 +20,8 @@ from knotwork.model import Model
 from knotwork.parallel import one_blas_thread
 from knotwork.results import Choice, CurvePoint
 from knotwork.run import Limits, Progress, Run
-from knotwork.selection.folds import deal
-from knotwork.selection.options import Folding, FoldRule
+from knotwork.selection.folds import Folds, deal
+from knotwork.selection.options import FoldRule
 from knotwork.selection.scoring import Outcome, Sums, family_of, measure_of, outcome
 from knotwork.selection.trials import Verdict, evaluate, has_leverages
 from knotwork.spec import AdditiveSpec, GamSpec, LoessSpec, PolynomialSpec, Spec, TreeSpec, read_spec
@@ -26,8 +30,13 @@ _KNOTS = (0, 1, 2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 4
 _SPANS = (1.0, 0.65, 0.45, 0.3, 0.2, 0.13, 0.09, 0.06, 0.04, 0.025, 0.016, 0.01)
 _MOST_COEFFICIENTS = 500
 _PATIENCE = 3  # rungs past the best
+_MOST_REFITS = 10  # in one leave-one-out; plain folds are cheaper than more
 _WORTH_A_MEAN_LEVERAGE = 1000  # rows
 _WORTH_FOLDS = 200_000  # rows; beyond this a single hold-out is precise enough
+
+
+class _TooManyRefits(Exception):
+    pass
 
 
 def fit(
@@ -64,22 +73,48 @@ def _left_out(spec: Spec) -> list[str]:
 
 
 def _choose(spec: Spec, field: str, frame: Frame, run: Run) -> Choice:
+    """By the cheapest scores that can be trusted."""
+    rows, strata = len(frame), frame.y if family_of(spec) == "binomial" else None
+    if isinstance(spec, LoessSpec) and frame.weights is None and rows > _WORTH_A_MEAN_LEVERAGE:
+        return _climb(spec, field, frame, rows, partial(_generalised, frame.table), run)
+
+    def by_folds(folds: Folds, specs: list[Spec], run: Run) -> list[Verdict]:
+        return evaluate(specs, frame.table, folds, fit_as_given, run)
+
+    def by_leverages(specs: list[Spec], run: Run) -> list[Verdict]:
+        sparing = replace(run, limits=replace(run.limits, fits=_MOST_REFITS))
+        verdicts = by_folds(deal("loo", 0, frame.table), specs, sparing)
+        if any(isinstance(verdict, LimitError) for verdict in verdicts):
+            raise _TooManyRefits
+        return verdicts
+
+    if has_leverages(spec) and rows <= _WORTH_FOLDS:
+        with suppress(_TooManyRefits):
+            return _climb(spec, field, frame, rows, by_leverages, run)
+    folds = deal(min(5, rows) if rows <= _WORTH_FOLDS else FoldRule(holdout=0.2), 0, frame.table, strata)
+    return _climb(spec, field, frame, len(folds), partial(by_folds, folds), run)
+
+
+def _generalised(table: Table, specs: list[Spec], run: Run) -> list[Verdict]:
+    """Leave-one-out with every leverage at the mean, which spares a LOESS two of its three passes."""
+    verdicts: list[Verdict] = []
+    for index, spec in enumerate(specs):
+        model = fit_as_given(spec, table, run.part(index, len(specs)))
+        loss = model.metrics.deviance / (1 - model.metrics.edf / len(table)) ** 2
+        verdicts.append(outcome(model, table, Sums.single(loss, len(table))))
+    return verdicts
+
+
+def _climb(
+    spec: Spec, field: str, frame: Frame, folds: int, judge: Callable[[list[Spec], Run], list[Verdict]], run: Run
+) -> Choice:
     """The value with the lowest score. If none can be scored, the simplest."""
     values, reach = _ladder(spec, field, frame)
-    by_mean = isinstance(spec, LoessSpec) and frame.weights is None and len(frame) > _WORTH_A_MEAN_LEVERAGE
-    folding: Folding = "loo" if has_leverages(spec) else min(5, len(frame))
-    if len(frame) > _WORTH_FOLDS and not by_mean:
-        folding = FoldRule(holdout=0.2)
-    folds = deal(folding, 0, frame.table, frame.y if family_of(spec) == "binomial" else None)
     scored: dict[int, Outcome] = {}
     tried = best = 0
     while len(frame) > 2 and tried < (reach := min(reach, len(values))):
         specs = [spec.changed(**{field: value}) for value in values[tried:reach]]
-        share = run.part(tried / (reach - tried), len(values) / (reach - tried))
-        if by_mean:
-            verdicts = [_generalised(each, frame, share.part(i, len(specs))) for i, each in enumerate(specs)]
-        else:
-            verdicts = evaluate(specs, frame.table, folds, fit_as_given, share)
+        verdicts = judge(specs, run.part(tried / len(specs), len(values) / len(specs)))
         scored |= {rung: each for rung, each in enumerate(verdicts, tried) if isinstance(each, Outcome)}
         if not scored:
             break
@@ -90,14 +125,7 @@ def _choose(spec: Spec, field: str, frame: Frame, run: Run) -> Choice:
         CurvePoint(value=values[rung], score=each.held_out.mean, se=each.held_out.se, training_score=each.training.mean)
         for rung, each in scored.items()
     )
-    return Choice(field=field, value=values[best], measure=measure_of(spec), folds=len(folds), curve=curve)
-
-
-def _generalised(spec: Spec, frame: Frame, run: Run) -> Verdict:
-    """Leave-one-out with every leverage at the mean, which spares a LOESS two of its three passes."""
-    model = fit_as_given(spec, frame.table, run)
-    metrics = model.metrics
-    return outcome(model, frame.table, Sums.single(metrics.deviance / (1 - metrics.edf / metrics.n) ** 2, metrics.n))
+    return Choice(field=field, value=values[best], measure=measure_of(spec), folds=folds, curve=curve)
 
 
 def _ladder(spec: Spec, field: str, frame: Frame) -> tuple[list[float], int]:

@@ -29,6 +29,7 @@ Verdict = Outcome | KnotworkError
 _MOST_LEVERAGE = 0.999  # beyond this a row alone decides a coefficient
 _LONGEST_STEP = 0.8  # on the link scale; the only event in a bin makes a step of 1, where the truth is infinite
 _MOST_LONG_STEPS = 5
+_LIKELIHOOD_BATCHES = 31  # each costs a call
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ def _by_leverages(fit: Fit, spec: Spec, table: Table, run: Run) -> Outcome:
     if family_of(spec) != "gaussian":
         long = np.flatnonzero(np.abs(steps) > _LONGEST_STEP)
         doubtful = np.union1d(doubtful, long[np.abs(steps[long]).argsort()[-_MOST_LONG_STEPS:]])
+    if model.doubts:  # under separation no row's step can be trusted
+        doubtful = every
     check_fits(len(doubtful), run)
     for row in doubtful:
         others = table.take(np.delete(every, row))
@@ -156,6 +159,7 @@ def _by_leverages(fit: Fit, spec: Spec, table: Table, run: Run) -> Outcome:
         with np.errstate(all="ignore"):
             curves[:, row : row + 1], more = predict(refitted, table.take(every[row : row + 1]), others)
         warnings += more
+    count = min(len(table), _LIKELIHOOD_BATCHES if model.estimator.family.shape_field else MOST_BATCHES)
     with np.errstate(all="ignore"):
-        sums = score(model, table, curves, every % MOST_BATCHES, min(len(table), MOST_BATCHES))
+        sums = score(model, table, curves, every % count, count)
     return outcome(model, table, sums, warnings)

@@ -1,0 +1,26 @@
+"""Which method suits a wave on a parabola? One call tries them all."""
+
+import argparse
+
+import numpy as np
+
+from knotwork_service.client import Client
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--url", default="http://127.0.0.1:8000", help="the server")
+url = parser.parse_args().url
+
+rng = np.random.default_rng(1)
+x = np.linspace(0, 10, 100)
+rows = {"x": x, "y": np.sin(x) + 0.1 * x**2 - 0.5 * x + rng.normal(0, 0.5, 100)}
+
+with Client(url) as client:
+    reply = client.compare(None, rows, y="y", x="x")
+
+print("Mean squared error; the noise alone gives 0.25.")
+print(f"{'method':18}{'edf':>6}{'training':>10}{'held out':>10}   behind the best")
+for each in sorted(reply["results"], key=lambda each: each["score"]):
+    errors = f"{each['training_score']:10.3f}{each['score']:10.3f}"
+    behind = f"{each['difference']:.3f} ± {each['difference_se']:.3f}"
+    print(f"{each['spec']['method']:18}{each['edf']:6.1f}{errors}   {behind}")
+print("Recommended:", reply["recommended"]["spec"]["method"])
