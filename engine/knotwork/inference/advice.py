@@ -4,11 +4,12 @@ A fault must be both large enough to matter and too clear for chance, so that a 
 """
 
 from collections.abc import Iterator
+from itertools import chain, compress
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, log_ndtr, ndtr, ndtri
+from scipy.special import betaincc, chdtrc, fdtrc, log_ndtr, ndtr, ndtri
 
-from knotwork.families.family import Binomial, Gaussian, Poisson, QuasiPoisson
+from knotwork.families.family import Binomial, Gaussian, Poisson
 from knotwork.inference.residuals import RowValues
 from knotwork.inference.results import Diagnostics
 from knotwork.records import Indices, Vector
@@ -19,6 +20,8 @@ _Advice = Iterator[tuple[str, str]]
 
 
 def advise(found: Diagnostics, rows: RowValues, sample: RowValues) -> _Advice:
+    if rows.model.doubts:  # the residuals of such a fit mean little
+        return
     for basis in found.bases:
         if basis.suggested_k:
             k = basis.suggested_k[0] if len(basis.k) == 1 else list(basis.suggested_k)
@@ -29,14 +32,18 @@ def advise(found: Diagnostics, rows: RowValues, sample: RowValues) -> _Advice:
             f"Other terms can reproduce over 90% of {', '.join(tangled[:10])}, so the separate effects are poorly "
             "determined, though predictions are not harmed. Drop one of the columns that say the same thing.",
         )
-    sample = sample if np.isfinite(sample.residuals).all() else sample.take(np.isfinite(sample.residuals).nonzero()[0])
-    if len(sample.frame) < 10 or not sample.residuals.std() > 0:
+    defined = np.flatnonzero(np.isfinite(sample.residuals))
+    sample = sample if len(defined) == len(sample.frame) else sample.take(defined)
+    if len(defined) < 10 or not sample.residuals.std() > 0:
         return
     # Each of these faults also shows as the ones after it, so only the first is told.
-    for fault in (_pattern(sample, found), _overdispersion(sample, found), _distribution(sample, found)):
-        if first := next(fault, None):
-            yield first
-            break
+    strays = _outliers(rows)
+    faults = chain(_pattern(sample, found), _overdispersion(sample, found), _distribution(sample, len(strays)))
+    if first := next(faults, None):
+        yield first
+    elif strays and not any(getattr(rows.model.spec, field, None) for field in ("robust", "quantiles")):
+        subject = f"Rows {', '.join(map(str, strays))} lie" if strays[1:] else f"Row {strays[0]} lies"
+        yield "outliers", f"{subject} too far from the fit for chance. Check the data there."
     yield from _autocorrelation(rows, found)
 
 
@@ -90,43 +97,42 @@ def _overdispersion(sample: RowValues, found: Diagnostics) -> _Advice:
         )
 
 
-def _distribution(sample: RowValues, found: Diagnostics) -> _Advice:
-    model, residuals = sample.model, sample.residuals
-    family = model.estimator.family
-    if getattr(model.spec, "quantiles", None):  # they assume no distribution
+def _distribution(sample: RowValues, outliers: int) -> _Advice:
+    residuals, family, count = sample.residuals, sample.model.estimator.family, len(sample.frame)
+    # Quantiles assume no distribution, and a yes or no can have only one.
+    if getattr(sample.model.spec, "quantiles", None) or np.isin(sample.frame.y, (0, 1)).all():
         return
-    remedy = (
-        "a transform of the response, another family, or quantiles" if type(family) is Gaussian else "another family"
-    )
+    remedy = "a transform of the response, quantiles or " * (type(family) is Gaussian) + "another family"
     spreads, _, chance = _between_bins(np.abs(residuals - np.median(residuals)), sample.eta, 5)
-    if chance < _SURPRISE / 2 and spreads.max() > 1.5 * spreads.min() and len(residuals) >= 50:
+    if chance < _SURPRISE / 2 and spreads.max() > 1.5 * spreads.min() and count >= 50:
         yield (
             "uneven_spread",
             f"The residuals are wider for {'high' if spreads.argmax() > spreads.argmin() else 'low'} fitted values, "
             f"so intervals are too narrow there and too wide elsewhere. Try {remedy}.",
         )
-    if isinstance(family, QuasiPoisson) or (sample.sizes is None and isinstance(family, Poisson | Binomial)):
+    if not sample.has_distribution:
         return
-    count = len(residuals)
-    ordered = np.sort(residuals - residuals.mean()) / residuals.std(ddof=1)
+    count -= min(outliers, 3)  # a few stray rows are not a shape
+    residuals = residuals[np.argsort(np.abs(residuals))[:count]]
+    ordered, chances = np.sort(residuals - residuals.mean()) / residuals.std(ddof=1), np.linspace(0.01, 0.99, 99)
     anderson_darling = -count - (2 * np.arange(count) + 1) @ (log_ndtr(ordered) + log_ndtr(-ordered[::-1])) / count
-    chances = np.linspace(0.01, 0.99, 99)
     if anderson_darling > 1.5 and np.abs(np.quantile(ordered, chances) - ndtri(chances)).max() > 0.3:  # p < 0.001
         skew = np.mean(ordered**3)
-        shape = (
-            "do not follow the family's distribution"
-            if abs(skew) < 0.5
-            else f"have a long {'upper' if skew > 0 else 'lower'} tail"
-        )
-        if sum(2 * ndtr(-abs(row.residual or 0)) * found.n < _SURPRISE for row in found.influential) not in (1, 2, 3):
-            yield "not_normal", f"The residuals {shape}, so prediction intervals will be off. Try {remedy}."
-    strays = [row for row in found.influential if 2 * ndtr(-abs(row.residual or 0)) * found.n < _SURPRISE]
-    if strays and not getattr(model.spec, "robust", False):
-        yield (
-            "outliers",
-            f"Row{'s' * (len(strays) > 1)} {', '.join(str(row.row) for row in strays)} "
-            f"{'lie' if len(strays) > 1 else 'lies'} too far from the fit for chance. Check the data there.",
-        )
+        tail = f"have a long {'upper' if skew > 0 else 'lower'} tail"
+        shape = tail if abs(skew) > 0.5 else "do not follow the family's distribution"
+        yield "not_normal", f"The residuals {shape}, so prediction intervals will be off. Try {remedy}."
+
+
+def _outliers(rows: RowValues) -> list[int]:
+    """Up to ten rows that are extreme even for the most extreme of so many."""
+    if not rows.has_distribution:
+        return []
+    worst, df = rows.largest(np.abs(rows.standardised), 10), rows.model.estimator.residual_df
+    if df and isinstance(rows.model.estimator.family, Gaussian):  # against the scale that the other rows give
+        chances = betaincc(0.5, (df - 1) / 2, np.minimum(worst.residuals**2 / df, 1))
+    else:
+        chances = 2 * ndtr(-np.abs(worst.residuals))
+    return sorted(compress(worst.numbers, chances * len(rows.frame) < _SURPRISE))
 
 
 def _autocorrelation(rows: RowValues, found: Diagnostics) -> _Advice:

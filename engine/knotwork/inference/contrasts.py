@@ -1,6 +1,6 @@
 """The one operation under every effect, slope, difference and ratio: linear contrasts with their bands."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,13 +8,15 @@ import numpy as np
 import scipy
 
 from knotwork.intervals import critical_value
-from knotwork.records import Matrix, Vector
+from knotwork.records import Indices, Matrix, Vector
 
 Sparse = Any
 """A scipy.sparse.csr_array."""
 
 _DRAWS = 10_000
-_MOST_SIMULATED = 500  # dimensions; beyond them a simulation is slow, and Šidák's bound is close
+# Past these a simulation is slow, and Šidák's bound, which errs on the wide side, takes its place.
+_MOST_DIMENSIONS = 500
+_MOST_SIMULATED = 3_000_000  # dimensions × values
 _BLOCK = 500  # contrasts at a time, which bounds the memory
 
 
@@ -36,35 +38,44 @@ class Linear:
         blocks = scipy.sparse.hstack([scipy.sparse.diags_array(each) for each in weights], format="csr")
         return replace(self, matrix=blocks @ self.matrix)
 
-    def estimate(self) -> Vector:
-        return np.asarray(self.matrix @ self.coefficients)
-
-    def standard_errors(self) -> Vector | None:
+    def bands(self, level: float, residual_df: float | None, seed: int) -> dict[str, Vector]:
+        """The estimates and, given a covariance, their standard errors and both bands."""
+        estimate = self.matrix @ self.coefficients
         if self.covariance is None:
-            return None
-        variances = _by_block(self.matrix, lambda block: block.multiply(block @ self.covariance).sum(axis=1))
-        return np.sqrt(np.maximum(np.concatenate(variances), 0))
-
-    def simultaneous_reach(self, se: Vector, level: float, residual_df: float | None, seed: int) -> float:
-        """How many standard errors hold all the values at once, with the chance `level`."""
-        assert self.covariance is not None
-        varying = np.flatnonzero(se > 1e-7 * se.max())
-        least, most = (critical_value(level ** (1 / max(count, 1)), residual_df) for count in (1, len(varying)))
-        if len(varying) < 2 or min(self.matrix.shape) > _MOST_SIMULATED:
-            return most
-        standardised, covariance = scipy.sparse.diags_array(1 / se[varying]) @ self.matrix[varying], self.covariance
-        if len(varying) <= len(covariance):  # draw whichever are fewer: the values or the coefficients
-            covariance = standardised @ (standardised @ covariance).T
-            standardised = scipy.sparse.eye_array(len(varying), format="csr")
-        variances, directions = np.linalg.eigh(covariance)
-        kept = variances > 1e-14 * variances.max()
-        root, random = directions[:, kept] * np.sqrt(variances[kept]), np.random.default_rng(seed)
-        draws = random.standard_normal((kept.sum(), _DRAWS), np.float32)
-        widest = np.max(_by_block(standardised, lambda b: np.abs((b @ root).astype(np.float32) @ draws).max(axis=0)), 0)
-        if residual_df:
-            widest = widest / np.sqrt(random.chisquare(residual_df, _DRAWS) / residual_df)
-        return float(np.clip(np.quantile(widest, level), least, most))
+            return {"estimate": estimate}
+        variances = [((X @ self.covariance[np.ix_(used, used)]) * X).sum(axis=1) for X, used in _blocks(self.matrix)]
+        se = np.sqrt(np.maximum(np.concatenate(variances), 0))
+        varying = np.flatnonzero(np.isfinite(se) & (se > 1e-7 * np.median(se)))
+        pointwise, together = (critical_value(level ** (1 / max(count, 1)), residual_df) for count in (1, len(varying)))
+        dimensions = min(self.matrix.shape)
+        if len(varying) > 1 and dimensions <= _MOST_DIMENSIONS and dimensions * len(varying) <= _MOST_SIMULATED:
+            standardised = scipy.sparse.diags_array(1 / se[varying]) @ self.matrix[varying]
+            errors = _largest_errors(standardised, self.covariance, residual_df, np.random.default_rng(seed))
+            together = float(np.clip(np.quantile(errors, level), pointwise, together))
+        return {
+            "estimate": estimate,
+            "se": se,
+            "lower": estimate - pointwise * se,
+            "upper": estimate + pointwise * se,
+            "simultaneous_lower": estimate - together * se,
+            "simultaneous_upper": estimate + together * se,
+        }
 
 
-def _by_block(matrix: Sparse, task: Callable[[Sparse], Any]) -> list[Any]:
-    return [task(matrix[start : start + _BLOCK]) for start in range(0, matrix.shape[0], _BLOCK)]
+def _largest_errors(matrix: Sparse, covariance: Matrix, df: float | None, random: np.random.Generator) -> Vector:
+    """Draws of max |matrix @ error|, where the coefficients' error is multivariate t."""
+    if matrix.shape[0] <= len(covariance):  # draw whichever are fewer: the values or the coefficients
+        matrix, covariance = scipy.sparse.eye_array(matrix.shape[0], format="csr"), matrix @ (matrix @ covariance).T
+    variances, directions = np.linalg.eigh(covariance)
+    root = directions * np.sqrt(np.maximum(variances, 0))
+    draws = random.standard_normal((len(root), _DRAWS), np.float32)
+    largest = [np.abs((X @ root[used]).astype(np.float32) @ draws).max(axis=0) for X, used in _blocks(matrix)]
+    return np.asarray(np.max(largest, axis=0) / (np.sqrt(random.chisquare(df, _DRAWS) / df) if df else 1))
+
+
+def _blocks(matrix: Sparse) -> Iterator[tuple[Matrix, Indices]]:
+    """Some rows at a time, dense in the columns that they use."""
+    for start in range(0, matrix.shape[0], _BLOCK):
+        block = matrix[start : start + _BLOCK]
+        used = np.flatnonzero(np.bincount(block.indices))
+        yield block[:, used].toarray(), used

@@ -67,22 +67,18 @@ def _normal_quantiles(residuals: Vector) -> NormalQuantiles:
 
 
 def _influential(rows: RowValues) -> tuple[InfluentialRow, ...]:
-    distances = rows.standardised**2 * rows.leverages / (1 - rows.leverages) / rows.model.metrics.edf
     # Ridge and lasso give no leverages, so their largest residuals stand in.
-    order = -np.nan_to_num(np.abs(rows.pearson) if np.isnan(rows.leverages).all() else distances)
-    worst = np.argpartition(order, min(10, len(order) - 1))[:10]
-    worst = worst[np.argsort(order[worst], kind="stable")]
-    own = rows.take(worst)
+    own = rows.largest(np.abs(rows.pearson) if np.isnan(rows.leverages).all() else rows.cooks_distances, 10)
     return tuple(
         InfluentialRow(
-            row=own.numbers[index],
+            row=row,
             observed=rows.model.response.show(own.frame.y[index]),
             fitted=own.fitted[index],
             residual=own.residuals[index],
             leverage=own.leverages[index],
-            cooks_distance=distances[row],
+            cooks_distance=own.cooks_distances[index],
         )
-        for index, row in enumerate(worst)
+        for index, row in enumerate(own.numbers)
     )
 
 

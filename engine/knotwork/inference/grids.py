@@ -17,8 +17,8 @@ from knotwork.variables import LARGEST, UNSEEN, Variable
 Setting = dict[Variable, Vector]
 """Values for some columns, or for some of a model's variables."""
 
-MOST_CELLS = 250_000
-_USUAL_CELLS = 20_000
+_MOST_CELLS = 100_000
+_MOST_NUMBERS = 20_000_000
 _SLICES = np.array([0.25, 0.5, 0.75])
 _SECONDS_PER_DAY = 86_400
 
@@ -43,23 +43,25 @@ def axis_of(variable: Variable, columns: Mapping[str, Variable]) -> Variable:
     return variable if others or first.levels != variable.levels else first
 
 
-def lay_out(axes: Sequence[Variable], given: Setting, points: int | None, marks: Setting) -> Setting:
+def lay_out(axes: Sequence[Variable], given: Setting, points: int | None, marks: Setting, cost: int) -> Setting:
     """Every level, and a line or a square of numbers. Two more numbers are sliced, and the rest held at their means.
 
     Unless `points` is given, a line also passes through the `marks` of the variables that depend on it.
+    `cost` is the count of numbers that go into each cell.
     """
     free = [axis for axis in axes if not axis.levels and axis not in given]
     grid = {axis: np.arange(float(len(axis.levels))) for axis in axes if axis.levels} | given
     grid |= {axis: axis.low + (axis.high - axis.low) * _SLICES for axis in free[2:4]}
     grid |= {axis: np.array([axis.mean]) for axis in free[4:]}
-    room = _USUAL_CELLS / math.prod(len(grid.get(axis, "1")) for axis in axes)
+    most = min(_MOST_CELLS, _MOST_NUMBERS // cost)
+    room = most / 5 / math.prod(len(grid[axis]) for axis in axes if axis in grid)
     count = points or int(np.clip(room, 5, 100) if len(free) == 1 else np.clip(math.sqrt(room), 5, 40))
     grid |= {axis: np.linspace(axis.low, axis.high, count) for axis in free[:2]}
     if len(free) == 1 and not points and len(finer := np.append(grid[free[0]], passing(free[0], marks))) <= room:
         grid[free[0]] = finer
     grid |= {axis: np.unique(_rounded(axis, grid[axis])) for axis in free}
-    if math.prod(len(grid[axis]) for axis in axes) > MOST_CELLS:
-        raise LimitError(f"An effect would pass the limit of {MOST_CELLS} cells. Lower points, or narrow it with at.")
+    if math.prod(len(grid[axis]) for axis in axes) > most:
+        raise LimitError(f"This effect would pass its limit of {most} cells. Lower points, or narrow it with at.")
     return {axis: grid[axis] for axis in axes}
 
 
@@ -93,10 +95,8 @@ def cells_of(grid: Setting) -> Setting:
 def read(variables: Sequence[Variable], cells: Setting, wanted: Iterable[int]) -> tuple[list[Vector], Mask]:
     """The variables at the cells, with zeros for those not `wanted`; and where they are all defined."""
     direct = {(axis.expression, axis.levels): values for axis, values in cells.items()}
-    named = {axis.name: _column(axis, values) for axis, values in cells.items() if axis.node.kind == "name"}
-    count = len(next(iter(cells.values())))
-    table = Table(list(named), count, named.__getitem__)
-    columns, defined = [read_only(np.zeros(count))] * len(variables), np.ones(count, np.bool_)
+    table = table_of(cells)
+    columns, defined = [read_only(np.zeros(len(table)))] * len(variables), np.ones(len(table), np.bool_)
     for index in wanted:
         variable = variables[index]
         values = direct.get((variable.expression, variable.levels))
@@ -104,6 +104,12 @@ def read(variables: Sequence[Variable], cells: Setting, wanted: Iterable[int]) -
         usable = values > UNSEEN if variable.levels else np.abs(values) <= LARGEST
         columns[index], defined = read_only(np.where(usable, values, variable.low)), defined & usable
     return columns, defined
+
+
+def table_of(cells: Setting) -> Table:
+    """Of the axes that are columns."""
+    named = {axis.name: _column(axis, read_only(values)) for axis, values in cells.items() if axis.node.kind == "name"}
+    return Table(list(named), len(next(iter(cells.values()))), named.__getitem__)
 
 
 def _column(axis: Variable, values: Vector) -> Column:

@@ -64,12 +64,20 @@ class RowValues:
 
     model: Model
     frame: Frame
+    whole: Frame | None = None
+    """All the training rows, if `frame` holds only some."""
 
     def take(self, rows: Indices) -> "RowValues":
-        return RowValues(self.model, _take(self.frame, rows))
+        return RowValues(self.model, _take(self.frame, rows), self.whole or self.frame)
 
     def sample(self, most: int) -> "RowValues":
         return self.take(some_of(len(self.frame), most))
+
+    def largest(self, sizes: Vector, count: int) -> "RowValues":
+        """The rows with the largest sizes, in that order."""
+        order = -np.nan_to_num(sizes)
+        rows = np.argpartition(order, min(count, len(order) - 1))[:count]
+        return self.take(rows[np.argsort(order[rows], kind="stable")])
 
     @cached_property
     def numbers(self) -> list[int]:
@@ -99,6 +107,10 @@ class RowValues:
         return self.pearson / self._spread
 
     @cached_property
+    def cooks_distances(self) -> Vector:
+        return self.standardised**2 * self.leverages / (1 - self.leverages) / self.model.metrics.edf
+
+    @cached_property
     def _spread(self) -> Vector:
         free, metrics = 1 - np.nan_to_num(self.leverages), self.model.metrics
         is_exact = metrics.deviance <= 1e-20 * metrics.null_deviance  # such residuals are only rounding
@@ -125,11 +137,18 @@ class RowValues:
     @cached_property
     def sizes(self) -> Vector | None:
         """What makes the response a whole count: its trials or exposure, or ones. None if nothing does."""
-        y, weights = self.frame.y, self.frame.weights_or_ones
-        for sizes in (np.ones(len(y)), weights):
-            if np.allclose(y * sizes, np.round(y * sizes), rtol=0, atol=1e-2):
-                return sizes
-        return None
+        whole = self.whole or self.frame
+        if (whole.y == np.round(whole.y)).all():
+            return np.ones(len(self.frame))
+        counts = whole.y * whole.weights_or_ones
+        return self.frame.weights_or_ones if np.abs(counts - np.round(counts)).max() < 0.05 else None
+
+    @property
+    def has_distribution(self) -> bool:
+        """Whether the model says more of these responses than their mean and variance."""
+        family = self.model.estimator.family
+        is_count = isinstance(family, Poisson | Binomial | NegativeBinomial)
+        return not isinstance(family, QuasiPoisson) and not (is_count and self.sizes is None)
 
     def _chances(self) -> tuple[Vector, Vector] | None:
         """Of a smaller response, and of one no larger. None where the model gives no distribution."""
@@ -171,7 +190,8 @@ class RowValues:
             return self.frame.y
         [axis] = effect.axes
         places = [self._axes[axis.name].value_of(value) for value in axis.values]
-        return self.frame.y - self.fitted + np.interp(self.along(axis.name), places, np.array(effect.estimate, float))
+        curve: Vector = np.interp(self.along(axis.name), places, np.array(effect.estimate, float))
+        return curve + self.frame.y - self.fitted
 
     @cached_property
     def _contributions(self) -> dict[str, Vector]:

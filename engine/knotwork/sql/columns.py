@@ -66,6 +66,11 @@ class Columns:
     kinds: dict[str, Kind]
     dialect: Dialect
 
+    def hold_numbers(self) -> list[str]:
+        """SQLite lets a numeric column hold text, such as the '' or 'NA' of an imported file, and casts that to 0."""
+        nodes = [Node("name", name) for name, kind in self.kinds.items() if kind == "number"]
+        return [f"{self._column(node)} = {self._name(node)}" for node in nodes]
+
     def operand(self, variable: Variable) -> Operand:
         if variable.levels:
             sql, kind = self._labels(variable.node)

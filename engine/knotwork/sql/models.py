@@ -44,7 +44,7 @@ def to_sql(model: Model, dialect: Dialect = "standard", quantile: float | None =
         curves = bounded(f"SELECT {_sum(estimator, own, operands)} AS q" for own in estimator.quantile_coefficients)
         rank = probabilities.index(quantile)
         value = f"(SELECT q FROM ({' UNION ALL '.join(curves)}) AS curves ORDER BY 1 LIMIT 1 OFFSET {rank})"
-    tests = dict.fromkeys(operand.is_usable for operand in operands)
+    tests = dict.fromkeys([*columns.hold_numbers(), *(operand.is_usable for operand in operands)])
     return case([(joined(" AND ", tests) + "\n", value)]) if tests else value
 
 
@@ -78,7 +78,7 @@ def _polynomials(margin: Polynomials, operands: Sequence[Operand]) -> Iterator[s
         factors = []
         for each in margin.factors:
             shifts, norms = each.shifts_and_norms[:, : each.degrees[column]]
-            roots = np.linalg.eigvalsh(np.diag(shifts) + np.diag(norms[:-1], -1)) if len(norms) else []
+            roots = np.linalg.eigvalsh(np.diag(shifts) + np.diag(norms[:-1], -1)) if len(norms) else norms
             x = f"{operands[each.variable].sql} - {number(each.centre)}"
             shifted = (f"{x} - {number(root)}" if root else x for root in roots)
             factors += bounded(f"(({u}) / {number(norm)})" for u, norm in zip(shifted, norms, strict=True))

@@ -14,9 +14,9 @@ router = APIRouter(tags=["Look inside"])
 
 
 class EffectQuery(EffectChoices):
-    at: list[str] = []
+    at: tuple[str, ...] = ()
     """`column=value`, once for each value to use on that axis."""
-    against: list[str] = []
+    against: tuple[str, ...] = ()
     """`column=value`: give the whole fit's difference from this reference instead."""
 
 
@@ -24,7 +24,7 @@ class EffectQuery(EffectChoices):
 def model_effects(stored: ModelInPath, query: Annotated[EffectQuery, Query()], services: Given) -> Response:
     """Each term's curve, levels or surface with its bands; or a slope, a difference or a ratio."""
     model = stored.model
-    names = [each.name for each in (*model.inputs, *model.variables)]
+    names = [each.name for each in model.inputs] + [each.name for each in model.variables]
     references = _by_column(query.against, names, "against")
     if any(len(values) > 1 for values in references.values()):
         raise knotwork.SpecError("against takes one value per column. Give the values to compare with it as at.")

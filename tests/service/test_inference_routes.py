@@ -1,0 +1,65 @@
+"""Effects, diagnostics and SQL over HTTP."""
+
+import sqlite3
+
+import numpy as np
+import pytest
+
+from tests.service.helpers import NEW, ROWS, fit, ok, predict, refused
+
+GAM = {"method": "gam", "formula": "wage ~ s(age) + site"}
+
+
+def test_effects_need_no_rows_unless_they_average_over_them(api):
+    model = fit(api, spec=GAM, keep_rows=False)["id"]
+    assert [each["term"] for each in ok(api.get(f"/models/{model}/effects"))["effects"]] == ["site", "s(age)"]
+    assert "training rows" in refused(api.get(f"/models/{model}/diagnostics"), 409)
+    refused(api.get(f"/models/{fit(api, keep_rows=False)['id']}/effects"), 409)
+    assert ok(api.get(f"/models/{fit(api)['id']}/effects"))["effects"][0]["quantity"] == "partial_dependence"
+
+
+def test_a_ratio_is_asked_for_in_the_query(api):
+    data = {"a=b": ROWS["age"], "a": ["x=1", "x=2"] * 60, "flag": [True, False, False] * 40, "wage": ROWS["wage"]}
+    spec = {"method": "gam", "formula": "I(wage > 0) ~ `a=b` + a + flag", "family": "binomial"}
+    path = f"/models/{fit(api, spec=spec, data=data)['id']}"
+    _, age, group, flag = (row["estimate"] for row in ok(api.get(f"{path}/summary"))["coefficients"])
+
+    def ratios(**query):
+        return ok(api.get(f"{path}/effects", params={"ratio": True, **query}))["effects"][0]["estimate"]
+
+    assert ratios(at=["a=b=60", "a=b=50"], against="a=b=40") == pytest.approx(np.exp([20 * age, 10 * age]))
+    assert ratios(against="a=x=1") == pytest.approx([1, np.exp(group)])
+    assert ratios(against="flag=false") == pytest.approx([1, np.exp(flag)])
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("at=age", "column=value"),
+        ("at=agee=3", "Did you mean 'age'"),
+        ("at=age=nan", "holds numbers"),
+        ("against=age=1&against=age=2", "one value per column"),
+        ("level=2", "level"),
+        ("slop=age", "slop"),
+    ],
+)
+def test_a_bad_query_names_its_fault(api, query, words):
+    assert words in refused(api.get(f"/models/{fit(api, spec=GAM)['id']}/effects?{query}"), 422)
+
+
+def test_diagnostics_point_at_the_row_as_it_was_sent(api):
+    data = ROWS | {"wage": [None, *ROWS["wage"][1:6], 50, *ROWS["wage"][7:]]}
+    found = ok(api.get(f"/models/{fit(api, spec=GAM, data=data)['id']}/diagnostics"))
+    assert (found["n"], found["influential"][0]["row"], found["warnings"][0]["code"]) == (119, 7, "outliers")
+
+
+def test_sql_is_plain_text_that_scores_as_predict_does(api):
+    model = fit(api, spec=GAM)["id"]
+    reply = api.get(f"/models/{model}/export?format=sql")
+    assert reply.headers["content-type"] == "text/plain; charset=utf-8"
+    connection, query = sqlite3.connect(":memory:"), f"SELECT {reply.text} FROM (SELECT ? AS age, ? AS site)"
+    scores = [connection.execute(query, row).fetchone()[0] for row in zip(*NEW.values(), strict=True)]
+    connection.close()
+    assert scores == pytest.approx(ok(predict(api, model))["prediction"], abs=1e-9)
+    loess = fit(api, spec={"method": "loess", "y": "wage", "x": "age", "span": 0.5})["id"]
+    assert "LOESS" in refused(api.get(f"/models/{loess}/export?format=sql"), 422)
