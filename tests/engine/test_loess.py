@@ -139,6 +139,14 @@ def test_several_columns_are_interpolated_closely(shape, axes, rows, error):
     assert_allclose(answer.se, np.sqrt(model.metrics.scale * (matrix**2).sum(axis=1)), rtol=0.1)
 
 
+def test_rows_along_a_thin_curve_get_a_grid_fine_enough_for_their_standard_errors():
+    x, y = sample("uniform", 2, 10_000)
+    x[1] = x[0] ** 2 + x[1] / 100
+    model, places = fit(x, y), x[:, :40]
+    exact = np.sqrt(model.metrics.scale * (smoother(x, places) ** 2).sum(axis=1))
+    assert np.abs(model.predict(columns(places), interval="confidence").se / exact - 1).mean() < 0.2
+
+
 def test_a_regular_design_gets_knots_on_both_axes():
     x = np.reshape(np.meshgrid(np.arange(2_000) / 2_000, np.arange(40) / 40), (2, -1))
     y = np.sin(6 * x[0]) + np.sin(6 * x[1])

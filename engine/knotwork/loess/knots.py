@@ -19,6 +19,7 @@ _ROOT_TOLERANCE = 2e-3  # of the variance's fourth root
 _MOST_HALVINGS = 30  # ties make the exact fit jump, and no number of halvings would settle that
 _MARGIN = np.array([1 / 32, 1 / 8, 1 / 2, 2])  # knots beyond a single column's ends, in lengths of its range
 _SAMPLE = 4_000  # rows that show where knots are needed
+_PROBES, _SE_TOLERANCE = 32, 0.15  # rows at which a grid of several axes is checked, and their mean relative error
 _TAILS = 4  # long tails may multiply the number of vertices by this
 _KNOTS_PER_WINDOW = {1: 8, 2: 7, 3: 5, 4: 4}  # by the number of axes
 
@@ -33,19 +34,27 @@ def build_grid(cloud: Cloud, span: float, spread: float, fit_at: FitAt, run: Run
     sample = cloud.sample(max(_SAMPLE, min(8 * int(steps), most)))
     rotation, shares = _principal_axes(sample)
     points, sample = (cloud.points, sample) if rotation is None else (rotation @ cloud.points, rotation @ sample)
-    knots = [
-        _place_knots(sampled, values.min(), values.max(), max(3, math.ceil(steps * share)), _TAILS ** (1 / axes))
-        for sampled, values, share in zip(sample, points, shares, strict=True)
-    ]
-    # Across exactly collinear columns there is only rounding, which must not be extrapolated.
-    knots = [along if along[-1] - along[0] > 1e-7 else along[:1] for along in knots]
-    if math.prod(map(len, knots)) > most:
-        return None
-    if axes == 1:
-        return _refine(knots[0], most, spread, fit_at, run)
-    vertices = np.reshape(np.meshgrid(*knots, indexing="ij"), (axes, -1))
-    fits = fit_at(vertices if rotation is None else rotation.T @ vertices, run)
-    return Grid.of(knots, fits, rotation), fits[SUPPORT].min() <= COLLINEAR
+    probes = cloud.sample(_PROBES)
+    while steps < most:
+        knots = [
+            _place_knots(sampled, values.min(), values.max(), max(3, math.ceil(steps * share)), _TAILS ** (1 / axes))
+            for sampled, values, share in zip(sample, points, shares, strict=True)
+        ]
+        if math.prod(map(len, knots)) > most:
+            break
+        if axes == 1:
+            return _refine(knots[0], most, spread, fit_at, run)
+        # Across exactly collinear columns there is only rounding, which must not be extrapolated.
+        knots = [along if along[-1] - along[0] > 1e-7 else along[:1] for along in knots]
+        vertices = np.reshape(np.meshgrid(*knots, indexing="ij"), (axes, -1))
+        fits = fit_at(np.hstack([probes, vertices if rotation is None else rotation.T @ vertices]), run)
+        grid = Grid.of(knots, fits[:, _PROBES:], rotation)
+        # Rows along a thin curve leave most vertices far from any data, and need a finer grid.
+        ratios = np.sqrt(grid.fit_at(probes)[VARIANCE] / fits[VARIANCE, :_PROBES])
+        if np.abs(np.log(np.clip(ratios, 1 / 3, 3))).mean() < _SE_TOLERANCE:
+            return grid, fits[SUPPORT].min() <= COLLINEAR
+        steps *= 1.6
+    return None
 
 
 def _principal_axes(sample: Matrix) -> tuple[Matrix | None, Vector]:

@@ -45,7 +45,8 @@ class Cloud:
     def sample(self, size: int) -> Matrix:
         """The points of some rows. Steps of the golden ratio cannot fall in with a regular design."""
         rows = (np.arange(size) * (math.sqrt(5) - 1) / 2 % 1 * len(self.order)).astype(np.intp)
-        return self.points[:, rows if self.owner is None else self.owner[rows]]
+        points: Matrix = self.points.take(rows if self.owner is None else self.owner[rows], axis=1)
+        return points
 
 
 def learn_axes(columns: Sequence[Vector], variables: Sequence[Variable]) -> tuple[Axis, ...]:
