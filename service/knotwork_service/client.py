@@ -19,7 +19,7 @@ from rich.progress import Progress
 from knotwork.data import Data
 from knotwork.records import Record
 from knotwork.spec import Spec
-from knotwork_service.descriptions import ModelDescription, ModelSummary
+from knotwork_service.descriptions import Compared, CrossValidated, ModelDescription, ModelSummary
 from knotwork_service.storage.datasets import Dataset
 from knotwork_service.storage.jobs import Job
 
@@ -66,11 +66,12 @@ class Client:
             warn(f"These predictions come with warnings: {codes}.", stacklevel=2)
         return pl.read_ipc_stream(reply.content)
 
-    def cross_validate(self, spec: Spec | Mapping[str, Any], rows: Data, **fields: Any) -> dict[str, Any]:
-        return self._as_job("/cross-validate", rows, {"spec": spec, **fields})
+    def cross_validate(self, spec: Spec | Mapping[str, Any], rows: Data, **fields: Any) -> CrossValidated:
+        return _read(CrossValidated, self._as_job("/cross-validate", rows, {"spec": spec, **fields}))
 
-    def compare(self, specs: Sequence[Spec | Mapping[str, Any]] | None, rows: Data, **fields: Any) -> dict[str, Any]:
-        return self._as_job("/compare", rows, {"specs": specs, **fields})
+    def compare(self, specs: Sequence[Spec | Mapping[str, Any]] | None, rows: Data, **fields: Any) -> Compared:
+        """With no specs, give `y` and `x`."""
+        return _read(Compared, self._as_job("/compare", rows, {"specs": specs, **fields}))
 
     def model(self, model: ModelDescription | str) -> ModelDescription:
         return _read(ModelDescription, self.request("GET", _path(model)).json())

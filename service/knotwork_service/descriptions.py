@@ -1,12 +1,13 @@
-"""What replies say about a model."""
+"""What replies say about models."""
 
 from datetime import datetime
 
-from knotwork import Model
+from knotwork import Comparison, CrossValidation, Model
 from knotwork.records import Notice, Record
 from knotwork.results import Choice, Input, Metrics, Summary
 from knotwork.spec import Spec
 from knotwork_service.storage.models import About
+from knotwork_service.tables import Reading
 
 
 class ListedModel(Record):
@@ -31,6 +32,20 @@ class ModelDescription(ListedModel):
 
 class ModelSummary(Summary):
     warnings: tuple[Notice, ...]
+
+
+class _Extras(Record):
+    model: ModelDescription | None = None
+    """The winner, if it was stored."""
+    reading: Reading | None = None
+
+
+class CrossValidated(_Extras, CrossValidation):
+    pass
+
+
+class Compared(_Extras, Comparison):
+    pass
 
 
 def listed(about: About, names: list[str]) -> ListedModel:

@@ -15,7 +15,7 @@ def _on_curve(method: str, **fields: Any) -> tuple[dict[str, Any], dict[str, Any
     return {"method": method, "y": "y", "x": "x", **fields}, CURVE
 
 
-FITS = {
+FITS: dict[str, dict[str, Any]] = {
     name: {"spec": spec, "name": f"example-{name}", "data": data}
     for name, (spec, data) in {
         "natural_spline": _on_curve("natural_spline", df=5),

@@ -37,3 +37,17 @@ def test_a_model_through_its_life(client):
 def test_a_failed_job_raises_the_servers_message(client):
     with pytest.raises(ServiceError, match="Did you mean 'wage'"):
         client.fit({**SPEC, "y": "wages"}, ROWS)
+
+
+def test_choosing_a_model(client):
+    curve, rows = {"method": "polynomial", "y": "wage", "x": "age"}, client.upload(ROWS)
+    study = client.cross_validate(curve, ROWS, grid={"degree": [1, 4]}, folds=3, store=True)
+    assert study.best.params == {"degree": 4} == {"degree": study.model.spec.degree}
+    assert client.compare([result.spec for result in study.results], rows, folds=3).best.score == study.best.score
+
+
+def test_a_doubt_about_the_model_is_a_warning(client):
+    rows = {"x": list(range(40)), "y": [0] * 20 + [1] * 20}
+    model = client.fit({"method": "linear", "y": "y", "x": "x", "family": "binomial"}, rows)
+    with pytest.warns(UserWarning, match="separation"):
+        client.predict(model, rows)

@@ -9,13 +9,12 @@ from knotwork.run import Run
 from knotwork.spec import Spec, read_spec
 from knotwork_service import examples
 from knotwork_service.calls import RowsCall
-from knotwork_service.descriptions import ModelDescription
+from knotwork_service.descriptions import Compared, CrossValidated
 from knotwork_service.openapi import Takes
 from knotwork_service.replies import long_work
 from knotwork_service.routes.fit import Keeping, fit_and_keep
 from knotwork_service.services import Services
 from knotwork_service.storage.datasets import Rows
-from knotwork_service.tables import Reading
 
 router = APIRouter(tags=["Choose a model"])
 
@@ -46,20 +45,6 @@ class CrossValidateCall(StudyCall, knotwork.CrossValidateOptions):
 class CompareCall(StudyCall, knotwork.CompareOptions):
     winner: Literal["best", "recommended"] = "best"
     """The candidate to store."""
-
-
-class _Extras(Record):
-    model: ModelDescription | None = None
-    """The winner, if it was stored."""
-    reading: Reading | None = None
-
-
-class CrossValidated(_Extras, knotwork.CrossValidation):
-    pass
-
-
-class Compared(_Extras, knotwork.Comparison):
-    pass
 
 
 @router.post("/cross-validate", response_model=CrossValidated)
