@@ -12,12 +12,14 @@ import knotwork
 TRUTHS = {
     "line": lambda x: 2 * x,
     "gentle wave": lambda x: np.sin(2 * np.pi * x),
-    "two waves": lambda x: np.sin(4 * np.pi * x),
     "fast ripples": lambda x: np.sin(24 * np.pi * x),
-    "ripples on a trend": lambda x: 3 * x**2 + 0.6 * np.sin(36 * np.pi * x),
     "narrow spike": lambda x: 4 * np.exp(-(((x - 0.6) / 0.02) ** 2)),
     "chirp": lambda x: np.sin(40 * x**2),
     "sharp knee": lambda x: 25 * np.maximum(x - 0.85, 0),
+}
+FURTHER = {
+    "two waves": lambda x: np.sin(4 * np.pi * x),
+    "ripples on a trend": lambda x: 3 * x**2 + 0.6 * np.sin(36 * np.pi * x),
 }
 SIZES, REPEATS, NOISE = (300, 3000), 10, 0.3
 MGCV = """suppressMessages(library(mgcv)); file <- commandArgs(TRUE)[1]; d <- read.csv(file)
@@ -27,7 +29,7 @@ write.csv(d, file, row.names = FALSE)"""
 
 def main():
     rng, runs = np.random.default_rng(1), []
-    for name, truth in TRUTHS.items():
+    for name, truth in (TRUTHS | FURTHER).items():
         for rows in np.repeat(SIZES, REPEATS):
             x = rng.random(rows)
             data = pl.DataFrame({"x": x, "truth": truth(x), "y": truth(x) + rng.normal(0, NOISE, rows)})
@@ -44,7 +46,8 @@ def main():
     print("| curve | rows | median k | RMSE, as a share of mgcv's |\n|---|---|---|---|")
     for curve, rows, k, ratio in cells.iter_rows():
         print(f"| {curve} | {rows:,} | {k:g} | {ratio:.2f} |")
-    print(f"\nGeometric mean {np.exp(cells['ratio'].log().mean()):.2f}, worst {cells['ratio'].max():.2f}")
+    for name, ratios in ("The first six", cells["ratio"][: len(TRUTHS) * len(SIZES)]), ("All", cells["ratio"]):
+        print(f"\n{name}: geometric mean {np.exp(ratios.log().mean()):.3f}, worst {ratios.max():.2f}")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,9 @@ def main():
         results["qgam, k = 30"] = pl.read_csv(file).select("^q.*$").to_numpy(), seconds
     edges = np.quantile(data["x"], np.linspace(0, 1, 6))
     bands = np.searchsorted(edges[1:-1], data["x"])
-    print("| fit | seconds a fold | pinball loss at 3%, 50%, 97% | above the 97% curve, by fifth of x |\n|---|---|---|---|")
+    print(
+        "| fit | seconds a fold | pinball loss at 3%, 50%, 97% | above the 97% curve, by fifth of x |\n|---|---|---|---|"
+    )
     for name, (curves, seconds) in results.items():
         errors = data["y"].to_numpy()[:, None] - curves
         losses = ", ".join(f"{loss:.4f}" for loss in (errors * (PROBABILITIES - (errors < 0))).mean(axis=0))

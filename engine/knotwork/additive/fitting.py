@@ -35,6 +35,7 @@ from knotwork.spec import AdditiveSpec, GamSpec, Spec
 _QUANTILE_K = 20  # a spread can have detail where the mean has none, so quantile models start larger
 
 
+@np.errstate(all="ignore")  # a step too far shows in its deviance, and is then halved
 def fit_additive(
     spec: AdditiveSpec, formula: Formula, frame: Frame, run: Run, rows: Rows | None = None
 ) -> Fitted[Additive]:
@@ -51,6 +52,8 @@ def fit_additive(
         if sizes == (sizes := larger_sizes(training, problem, estimate, sizes)):
             break
     errors = residuals(problem, estimate)
+    if not math.isfinite(sum(errors)):
+        raise DataError("The fitted values overflow. Use fewer terms, or transform columns that have extreme values.")
     estimate = _with_expected_weights(problem, estimate)
     edf = problem.restriction.edf(estimate.working, estimate.solution)
     metrics = measure(problem, estimate, survey, errors, edf.sum() - estimate.aliased.sum(), training)
@@ -79,7 +82,9 @@ def fit_additive(
         probabilities=probabilities,
         quantile_coefficients=tuple(each.coefficients for each in quantiles),
     )
-    warnings = _warnings(problem, [estimate, *quantiles], errors, table)
+    warnings = _warnings(
+        problem, estimate, errors, table, all(each.converged for each in quantiles) and estimate.converged
+    )
     return Fitted(estimator, metrics, _filled_in(training, problem), parametric.warnings + warnings)
 
 
@@ -121,13 +126,12 @@ def _coefficient_table(
     to_reported = training.parametric.to_reported
     own = slice(len(to_reported))
     coefficients, aliased = estimate.coefficients[own], estimate.aliased[own]
-    with np.errstate(all="ignore"):
-        estimates = to_reported @ coefficients
-        deviations = np.zeros(len(estimates))
-        if covariance is not None:
-            deviations = np.sqrt(((to_reported @ covariance[own, own]) * to_reported).sum(axis=1))
-        if isinstance(problem.restriction, Shrinkage):  # the lasso's zeros, without the rounding on the way back
-            estimates[np.abs(estimates) < 1e-10 * np.abs(to_reported) @ np.abs(coefficients)] = 0
+    estimates = to_reported @ coefficients
+    deviations = np.zeros(len(estimates))
+    if covariance is not None:
+        deviations = np.sqrt(((to_reported @ covariance[own, own]) * to_reported).sum(axis=1))
+    if isinstance(problem.restriction, Shrinkage):  # the lasso's zeros, without the rounding on the way back
+        estimates[np.abs(estimates) < 1e-10 * np.abs(to_reported) @ np.abs(coefficients)] = 0
     # Raw powers of a column in extreme units can overflow, though the fit itself is sound.
     undefined = ~to_reported[:, ~aliased].any(axis=1) | ~np.isfinite(estimates)
     return CoefficientTable(
@@ -139,10 +143,10 @@ def _coefficient_table(
 
 
 def _warnings(
-    problem: Problem, estimates: list[Estimate], errors: passes.Residuals, table: CoefficientTable
+    problem: Problem, estimate: Estimate, errors: passes.Residuals, table: CoefficientTable, converged: bool
 ) -> tuple[Notice, ...]:
     messages = {}
-    if (aliased := estimates[0].aliased).any():
+    if (aliased := estimate.aliased).any():
         pairs = zip(problem.layout.terms, problem.layout.places, strict=True)
         names = [table.names[index] for index in table.aliased] or [
             t.label for t, place in pairs if aliased[place].any()
@@ -156,7 +160,7 @@ def _warnings(
             f"The model predicts {errors.still_moving:.0f} row(s) perfectly, so some coefficients run off to infinity "
             "and their standard errors mean nothing. Use fewer terms, merge rare levels, or add a penalty."
         )
-    if not all(estimate.converged for estimate in estimates):
+    if not converged:
         messages["not_converged"] = "The fit did not converge, so its results may be off. Try fewer or smaller terms."
     return tuple(Notice(code=code, message=message) for code, message in messages.items())
 

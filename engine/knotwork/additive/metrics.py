@@ -42,7 +42,7 @@ def measure(
     if estimate.dispersion.rows and (isinstance(family, Tweedie) or (problem.curves and not problem.uses_gcv)):
         roughness = float(estimate.coefficients**2 @ estimate.solution.penalty)
         likelihood_scale = (errors.deviance + roughness) / estimate.dispersion.rows  # REML's estimate
-        scale = likelihood_scale if isinstance(family, Tweedie) else scale
+        scale = likelihood_scale if isinstance(family, Tweedie) and scale is not None else scale
     minus_two_log_likelihood = _minus_two_log_likelihood(family, survey, errors.deviance, rows, likelihood_scale)
     parameters = edf + family.estimates_scale + bool(family.shape_field)
     return Metrics(

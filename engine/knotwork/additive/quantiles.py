@@ -9,6 +9,7 @@ curvature equals the variance of its slope, as a log-likelihood's would.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -16,30 +17,32 @@ from scipy.special import expit
 from knotwork.additive.design.bands import Bands
 from knotwork.additive.solving.irls import Estimate, Problem, Start, iterate
 from knotwork.additive.solving.restrictions import Unrestricted
-from knotwork.additive.solving.rows import ChangedRows, Chunk, RowsInMemory, thinned
+from knotwork.additive.solving.rows import ChangedRows, Chunk, Rows, RowsInMemory, thinned
 from knotwork.families.family import Binomial, QuasiPoisson
+from knotwork.families.losses import Losses
 from knotwork.frame import Frame
 from knotwork.records import Vector
 
 _CALIBRATION_ROWS = 100_000
+_MOST_ROUNDS = 5
+_LEAST_SPREAD = 3e-3  # of the typical residual; rows that the mean fits exactly must not weigh infinitely
 _BANDWIDTH = 0.7  # times the residuals' local spacing, times edf / n to the power 1/5
 
 
 @dataclass(frozen=True)
 class _Pilot:
-    """Banded coefficients of the mean, and of the log of the mean absolute residual."""
+    """Banded coefficients of a curve near the quantile, and of the log of the mean absolute residual."""
 
-    mean: Vector
+    centre: Vector
     log_spread: Vector
-    mean_weight: float
 
     def locate(self, chunk: Chunk) -> tuple[Vector, Vector]:
-        return chunk.bands.times(self.mean, chunk.offset), np.exp(chunk.bands.times(self.log_spread))
+        return chunk.bands.times(self.centre), np.exp(chunk.bands.times(self.log_spread)) + _LEAST_SPREAD
 
 
 @dataclass(frozen=True)
 class _Loss:
-    """In units of the spread, about the mean."""
+    """In units of the spread, about the pilot's centre."""
 
     quantile: float
     bandwidth: float
@@ -49,53 +52,69 @@ class _Loss:
     weight: float
 
 
+@dataclass(frozen=True)
+class _RoundedPinball(Binomial):
+    """Far from the curve the loss is straight. A floor under its curvature keeps Newton's steps finite there."""
+
+    floor: float = 0.0
+
+    def losses(self, y: Vector, weights: Vector, eta: Vector, expected: bool = False) -> Losses:
+        exact = super().losses(y, weights, eta)
+        return exact._replace(weight=exact.weight + self.floor * weights)
+
+
+class QuantileCurve(NamedTuple):
+    coefficients: Vector
+    converged: bool
+
+
 def fit_quantiles(
-    problem: Problem,
-    mean: Estimate,
-    probabilities: tuple[float, ...],
-    frame: Frame,
-    typical_error: float,
-    mean_weight: float,
-) -> list[Estimate]:
-    if typical_error <= 1e-12 * abs(problem.mean):
-        return [mean] * len(probabilities)
-    centre = problem.banded(mean.coefficients)
-    errors = ChangedRows(problem.rows, partial(_absolute_errors, centre, typical_error))
-    spread = iterate(
-        replace(
-            problem,
-            rows=errors,
-            family=QuasiPoisson(),
-            mean=typical_error,
-            mean_offset=0,
-            restriction=Unrestricted(),
-            run=problem.run.part(0, 100),
-        )
+    problem: Problem, mean: Estimate, probabilities: tuple[float, ...], frame: Frame, unit: float, mean_weight: float
+) -> list[QuantileCurve]:
+    """`unit` is the size of a typical residual from the mean."""
+    if unit <= 1e-12 * abs(problem.mean):
+        return [QuantileCurve(mean.coefficients, True)] * len(probabilities)
+    origin = np.eye(1, problem.layout.size)[0] * mean.coefficients[0]
+    rescale = partial(_rescaled, origin[0], unit, mean_weight)
+    problem = replace(problem, rows=ChangedRows(problem.rows, rescale), mean=0, mean_offset=0)
+    sample = ChangedRows(
+        RowsInMemory(thinned(frame, _CALIBRATION_ROWS) if len(frame) > _CALIBRATION_ROWS else frame), rescale
     )
-    pilot = _Pilot(centre, problem.banded(spread.coefficients), mean_weight)
-    sample = RowsInMemory(thinned(frame, _CALIBRATION_ROWS) if len(frame) > _CALIBRATION_ROWS else frame)
-    residuals, weights = map(np.concatenate, sample.total(problem.layout.design, partial(_standardised, pilot)))
-    estimates = []
+    centre = problem.banded((mean.coefficients - origin) / unit)
+    errors = ChangedRows(problem.rows, partial(_absolute_errors, centre))
+    spread = replace(problem, rows=errors, family=QuasiPoisson(), mean=1, restriction=Unrestricted())
+    pilot = _Pilot(centre, problem.banded(iterate(replace(spread, run=problem.run.part(0, 100))).coefficients))
+    edf_share, curves = mean.solution.edf.sum() / len(problem.rows), []
     for index, probability in enumerate(probabilities):
-        loss = _calibrate(residuals, weights, probability, mean.solution.edf.sum() / len(problem.rows))
         step = replace(problem, run=problem.run.part(index, len(probabilities)))
-        first = iterate(replace(step, rows=ChangedRows(problem.rows, partial(_linearised, pilot, loss))))
-        logistic = replace(
-            step,
-            rows=ChangedRows(problem.rows, partial(_as_logistic, pilot, loss)),
-            family=Binomial(),
-            mean=0.5,
+        estimate = _fit_quantile(step, sample, pilot, probability, edf_share)
+        curves.append(QuantileCurve(origin + unit * estimate.coefficients, estimate.converged))
+    return curves
+
+
+def _fit_quantile(problem: Problem, sample: Rows, pilot: _Pilot, probability: float, edf_share: float) -> Estimate:
+    """If the rows crowd the fitted curve far more than they did the pilot, as at a heap of zeros, sharpen the loss."""
+    loss = _calibrate(problem, sample, pilot, probability, edf_share)
+    for _ in range(_MOST_ROUNDS):
+        first = iterate(replace(problem, rows=ChangedRows(problem.rows, partial(_linearised, pilot, loss))))
+        rows = ChangedRows(problem.rows, partial(_as_logistic, pilot, loss))
+        start = Start(first.coefficients, first.smoothness.afresh())
+        estimate = iterate(
+            replace(problem, rows=rows, family=_RoundedPinball(floor=loss.curvature / 10), mean=0.5), start
         )
-        estimates.append(iterate(logistic, Start(first.coefficients, first.smoothness.afresh())))
-    return estimates
+        pilot = replace(pilot, centre=problem.banded(estimate.coefficients))
+        if 0.7 * loss.bandwidth < (loss := _calibrate(problem, sample, pilot, probability, edf_share)).bandwidth:
+            break
+    return estimate
 
 
-def _calibrate(residuals: Vector, weights: Vector, probability: float, edf_share: float) -> _Loss:
+def _calibrate(problem: Problem, sample: Rows, pilot: _Pilot, probability: float, edf_share: float) -> _Loss:
+    residuals, weights = map(np.concatenate, sample.total(problem.layout.design, partial(_standardised, pilot)))
     reach = min(probability, 1 - probability) / 2
     reach = min(max(reach, 5 / len(residuals)), 0.25)
     places = np.clip([probability - reach, probability, probability + reach], 0, 1)
     below, quantile, above = np.quantile(residuals, places, weights=weights, method="inverted_cdf")
-    bandwidth = _BANDWIDTH * max(above - below, 0.05) * edf_share**0.2
+    bandwidth = _BANDWIDTH * max(above - below, 0.01) * (edf_share * float(np.mean(weights**2))) ** 0.2
     slopes = expit((quantile - residuals) / bandwidth)
     smoothed = np.average(slopes, weights=weights)
     curvature = np.average(slopes * (1 - slopes), weights=weights)
@@ -103,30 +122,34 @@ def _calibrate(residuals: Vector, weights: Vector, probability: float, edf_share
     return _Loss(quantile, bandwidth, smoothed, curvature, curvature / max(variance, 1e-12))
 
 
-def _absolute_errors(centre: Vector, typical: float, chunk: Chunk) -> Chunk:
-    errors = np.abs(chunk.y - chunk.bands.times(centre, chunk.offset))
-    return chunk._replace(y=errors + 1e-3 * typical, offset=np.zeros(len(errors)))
+def _rescaled(origin: float, unit: float, mean_weight: float, chunk: Chunk) -> Chunk:
+    y = (chunk.y - origin - chunk.offset) / unit
+    return chunk._replace(y=y, weights=chunk.weights / mean_weight, offset=np.zeros(len(y)))
+
+
+def _absolute_errors(centre: Vector, chunk: Chunk) -> Chunk:
+    return chunk._replace(y=np.abs(chunk.y - chunk.bands.times(centre)) + _LEAST_SPREAD)
 
 
 def _standardised(pilot: _Pilot, chunks: Iterable[Chunk]) -> tuple[list[Vector], list[Vector]]:
     residuals, weights = [], []
     for chunk in chunks:
-        mean, spread = pilot.locate(chunk)
-        residuals.append((chunk.y - mean) / spread)
-        weights.append(chunk.weights / pilot.mean_weight)
+        centre, spread = pilot.locate(chunk)
+        residuals.append((chunk.y - centre) / spread)
+        weights.append(chunk.weights)
     return residuals, weights
 
 
 def _linearised(pilot: _Pilot, loss: _Loss, chunk: Chunk) -> Chunk:
     """One scoring step from the pilot's quantile, as least squares: a start that Newton's method can trust."""
-    mean, spread = pilot.locate(chunk)
-    guess, width = mean + loss.quantile * spread, loss.bandwidth * spread
+    centre, spread = pilot.locate(chunk)
+    guess, width = centre + loss.quantile * spread, loss.bandwidth * spread
     y = guess + width * (loss.probability - expit((guess - chunk.y) / width)) / loss.curvature
-    return chunk._replace(y=y, weights=chunk.weights / pilot.mean_weight * loss.weight * loss.curvature / width**2)
+    return chunk._replace(y=y, weights=chunk.weights * loss.weight * loss.curvature / width**2)
 
 
 def _as_logistic(pilot: _Pilot, loss: _Loss, chunk: Chunk) -> Chunk:
     width = loss.bandwidth * pilot.locate(chunk)[1]
     bands = Bands(chunk.bands.values / width[:, None], chunk.bands.starts, chunk.bands.widths)
-    weights = chunk.weights * (loss.weight / pilot.mean_weight)
-    return Chunk(bands, np.full(len(width), loss.probability), weights, (chunk.offset - chunk.y) / width, chunk.columns)
+    weights = chunk.weights * loss.weight
+    return Chunk(bands, np.full(len(width), loss.probability), weights, -chunk.y / width, chunk.columns)

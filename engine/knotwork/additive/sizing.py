@@ -112,9 +112,11 @@ def _binned_scores(bins: Design, family: Family, coefficients: Vector, chunks: I
 
 
 def _spectrum(scores: Vector, information: Vector, squares: Vector) -> Vector:
-    filled = information > 0
-    if not squares.sum() > 0:
+    filled = information > 1e-30 * information.max()
+    if not (filled.any() and 0 < squares.sum() < np.inf):
         return np.zeros(filled.sum())
     standardised = scores[filled] / np.sqrt(information[filled] * squares.sum() / information.sum())
     spectrum: Vector = scipy.fft.dct(standardised, norm="ortho")
-    return spectrum
+    # What is left even at the finest frequencies is noise that the family does not expect, not a curve.
+    noise = np.mean(spectrum[len(spectrum) // 2 :] ** 2) if len(spectrum) >= 100 else 1
+    return spectrum / max(float(np.sqrt(noise)), 1)

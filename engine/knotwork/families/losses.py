@@ -55,7 +55,7 @@ def losses(family: int, shape: float, ys: Vector, weights: Vector, etas: Vector,
             weight, slope = shape * share if expected else observed, observed * (1 - 2 * share)
         else:
             up, down = 2 - shape, shape - 1
-            rising, falling = math.exp(up * eta), y * math.exp(-down * eta)
+            rising, falling = math.exp(up * eta), y * math.exp(-down * eta) if y > 0 else 0.0
             half = rising / up + falling / down - y**up / (up * down)
             score, slope = falling - rising, up**2 * rising - down**2 * falling
             weight = rising if expected else up * rising + down * falling

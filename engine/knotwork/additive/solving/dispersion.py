@@ -1,11 +1,11 @@
 """The scale and a family's own parameter, moved one Newton step after each pass."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from knotwork.additive.solving.newton import newton_step
+from knotwork.additive.solving.newton import Brake, newton_step
 from knotwork.families import Family
 from knotwork.families.tally import Tally
 from knotwork.records import Matrix, Vector
@@ -22,33 +22,33 @@ class Dispersion:
     """The scale is the penalised deviance over this, which hardly moves as the fit or the shape does."""
     gain: float = 0.0
     """What the last step promised, in deviance."""
+    brake: Brake = field(default_factory=Brake)
 
     @property
     def neighbours(self) -> list[Family]:
         """The families whose sums the next step needs."""
         return [self.family.reshaped(_SPACING * k) for k in (-1, 0, 1)] if self.family.shape_field else []
 
-    def improved(self, sums: Matrix, tally: Tally, unpenalised: int) -> "Dispersion":
-        """`sums` holds the penalised deviance and the Laplace term of each neighbour, or else of the family."""
+    def improved(self, deviances: Vector, laplace: Vector, tally: Tally, unpenalised: int) -> "Dispersion":
+        """Given the penalised deviance and half of log|H| for each neighbour, or else for the family itself."""
         if not tally.values.size:
             return self
         rows_moves = (-1, 0, 1) if self.rows else (0,)
 
-        def criterion(family: Family, own: Vector, move: int) -> float:
-            deviance, laplace = map(float, own)
+        def criterion(family: Family, deviance: float, move: int) -> float:
             scale = deviance / (self.rows * math.exp(_SPACING * move)) if self.rows else 1.0
-            return deviance / (2 * scale) + laplace - family.saturated(tally, scale) - unpenalised * math.log(scale) / 2
+            return deviance / (2 * scale) - family.saturated(tally, scale) - unpenalised * math.log(scale) / 2
 
         families = self.neighbours or [self.family]
         grid = np.array(
-            [[criterion(f, own, move) for move in rows_moves] for f, own in zip(families, sums, strict=True)]
+            [[criterion(f, own, move) for move in rows_moves] for f, own in zip(families, deviances, strict=True)]
         )
-        gradient, hessian = _differences(grid)
-        step = newton_step(gradient, hessian, _LONGEST_STEP)
+        gradient, hessian = _differences(grid + laplace[:, None])
+        step, brake = self.brake.applied(newton_step(gradient, hessian, _LONGEST_STEP))
         family = self.family.reshaped(step[0])
         if not 1 / _LARGEST_THETA < family.shape < _LARGEST_THETA and family.shape_field:
             return Dispersion(self.family, self.rows)
-        return Dispersion(family, self.rows and self.rows * math.exp(step[1]), float(-gradient @ step))
+        return Dispersion(family, self.rows and self.rows * math.exp(step[1]), abs(float(gradient @ step)), brake)
 
 
 def _differences(grid: Matrix) -> tuple[Matrix, Matrix]:

@@ -49,10 +49,6 @@ class Problem:
             mask[curve.place] = ~curve.penalties.any(axis=0)
         return mask
 
-    @property
-    def may_be_aliased(self) -> Mask:
-        return self.unpenalised & self.restriction.has_covariance
-
     @cached_property
     def penalties(self) -> Matrix:
         return free_penalties(self.curves, self.layout.size)
@@ -87,15 +83,12 @@ class Estimate:
     dispersion: Dispersion
     aliased: Mask
     weight_drift: Vector | None
+    step: Vector
     converged: bool
 
     @property
     def coefficients(self) -> Vector:
         return self.solution.coefficients
-
-    @property
-    def step(self) -> Vector:
-        return self.coefficients - self.working.origin
 
     @property
     def scale(self) -> float:
@@ -106,11 +99,7 @@ class Estimate:
 
 def iterate(problem: Problem, start: Start | None = None) -> Estimate:
     """Pass over the rows until the coefficients, the smoothness and the dispersion have all settled."""
-    with np.errstate(over="ignore", invalid="ignore"):  # a step too far shows in its deviance, and is halved
-        return _iterate(problem, start or _first_guess(problem))
-
-
-def _iterate(problem: Problem, start: Start) -> Estimate:
+    start = start or _first_guess(problem)
     design, coefficients, gain = problem.layout.design, start.coefficients, math.inf
     dispersion = last_dispersion = start.dispersion or _first_dispersion(problem)
     last: Estimate | None = None
@@ -124,15 +113,30 @@ def _iterate(problem: Problem, start: Start) -> Estimate:
         if _went_too_far(problem, sums, coefficients, last):
             coefficients = (coefficients + (last.working.origin if last else _intercept_only(problem))) / 2
             continue
-        estimate = _improve(problem, sums, replace(start, coefficients=coefficients, dispersion=dispersion), last)
+        estimate = _improve(
+            problem,
+            sums,
+            correction.trace if correction else 0,
+            replace(start, coefficients=coefficients, dispersion=dispersion),
+            last,
+        )
         last_gain, gain = gain, _gain(problem, estimate, last) if last else math.inf
-        if _is_exact(problem, estimate, last) or _has_settled(problem, estimate, gain, last_gain):
+        if _is_exact(problem, estimate, last):
             return estimate
+        if _has_settled(problem, estimate, gain, last_gain):
+            return _without_a_wild_step(problem, estimate)
         last, coefficients = estimate, estimate.coefficients
         last_dispersion, dispersion = dispersion, estimate.dispersion
     if last is None:
         raise DataError(_OVERFLOW)
-    return replace(last, converged=False)
+    return replace(_without_a_wild_step(problem, last), converged=False)
+
+
+def _without_a_wild_step(problem: Problem, estimate: Estimate) -> Estimate:
+    """No pass checks the last step. If it gains little yet goes far, it moves rows that have lost their weight."""
+    if np.abs(problem.banded(estimate.step)).max() < 2:
+        return estimate
+    return replace(estimate, solution=replace(estimate.solution, coefficients=estimate.working.origin))
 
 
 def _intercept_only(problem: Problem) -> Vector:
@@ -156,7 +160,7 @@ def _first_guess(problem: Problem) -> Start:
     working, banded_gram = _working_model(problem, sums, origin)
     smoothness = Smoothness.initial(problem.penalties, working.gram)
     penalty = smoothness.penalty + smoothness.floor + fixed_df_penalty(problem.curves, problem.layout, banded_gram)
-    aliased = find_aliased(working.gram, problem.may_be_aliased)
+    aliased = _find_aliased(problem, working)
     return Start(problem.restriction.solve(working.without(aliased), penalty).coefficients, smoothness, aliased=aliased)
 
 
@@ -166,9 +170,20 @@ def _working_model(problem: Problem, sums: passes.WorkingSums, origin: Vector) -
     return WorkingModel(origin, sums.deviance, score, gram), banded_gram
 
 
+def _find_aliased(problem: Problem, working: WorkingModel) -> Mask:
+    aliased = find_aliased(working.gram, problem.unpenalised & problem.restriction.has_covariance)
+    for curve in problem.curves:
+        if curve.inequalities is not None and aliased[curve.place].any():
+            raise DataError(
+                f"The slope of {curve.label} cannot be told from the other terms, so it cannot be given a shape. "
+                "Use its column in no other term, and give each group several values of it."
+            )
+    return aliased
+
+
 def _correction(problem: Problem, last: Estimate) -> passes.Correction | None:
     """None where the changing weights cannot matter: there they move a fit by a thousandth of a standard error."""
-    wanted = len(problem.penalties) or (problem.estimates_shape and problem.restriction.has_covariance)
+    wanted = (len(problem.penalties) or problem.estimates_shape) and type(problem.restriction) is Unrestricted
     if problem.is_least_squares or problem.is_rehearsal or not wanted:
         return None
     information = min(last.working.gram[0, 0] / last.scale, len(problem.rows))
@@ -177,7 +192,9 @@ def _correction(problem: Problem, last: Estimate) -> passes.Correction | None:
     covariance = last.solution.covariance * ~last.aliased
     drift = np.zeros(len(covariance)) if last.weight_drift is None else covariance @ last.weight_drift
     matrix = (covariance * last.solution.penalty) @ covariance if problem.uses_gcv else covariance
-    return passes.Correction(padded(problem.layout.expand_both(matrix)), problem.banded(drift))
+    return passes.Correction(
+        padded(problem.layout.expand_both(matrix)), float((matrix * last.working.gram).sum()), problem.banded(drift)
+    )
 
 
 def _went_too_far(problem: Problem, sums: passes.WorkingSums, coefficients: Vector, last: Estimate | None) -> bool:
@@ -193,15 +210,17 @@ def _went_too_far(problem: Problem, sums: passes.WorkingSums, coefficients: Vect
     return now + cost(coefficients) > before * (1 + 1e-10) + 1e-14 * float(last.working.gram[0, 0])
 
 
-def _improve(problem: Problem, sums: passes.WorkingSums, at: Start, last: Estimate | None) -> Estimate:
+def _improve(problem: Problem, sums: passes.WorkingSums, trace: float, at: Start, last: Estimate | None) -> Estimate:
     working, banded_gram = _working_model(problem, sums, at.coefficients)
     aliased, smoothness = (last.aliased, last.smoothness) if last else (at.aliased, at.smoothness)
     if aliased is None:
-        aliased = find_aliased(working.gram, problem.may_be_aliased)
+        aliased = _find_aliased(problem, working)
     smoothness = smoothness or Smoothness.initial(problem.penalties, working.gram)
     working, unpenalised = working.without(aliased), int((problem.unpenalised & ~aliased).sum())
     dispersion = at.dispersion or _first_dispersion(problem)
-    drift = problem.layout.constrain(sums.weight_drift[:-PADDING]) * ~aliased if sums.weight_drift.any() else None
+    drift = None
+    if sums.leverage > 0:
+        drift = problem.layout.constrain(sums.weight_drift[:-PADDING]) * ~aliased * (trace / sums.leverage)
     fixed = smoothness.floor + fixed_df_penalty(problem.curves, problem.layout, banded_gram)
 
     rows = dispersion.rows
@@ -213,10 +232,15 @@ def _improve(problem: Problem, sums: passes.WorkingSums, at: Start, last: Estima
     smoothness, converged = smoothness.improved(criterion.gcv if problem.uses_gcv else criterion.reml)
     solution = problem.restriction.solve(working, fixed + smoothness.penalty)
 
-    own = sums.rivals[:-1] if problem.estimates_shape else np.array([[sums.deviance, 0]])
+    deviances, laplace = np.array([sums.deviance]), np.zeros(1)
+    if problem.estimates_shape:
+        deviances, traces, scores = sums.rivals[:-1].T
+        laplace = trace / 2 * (np.log(traces) + scores / sums.leverage) if sums.leverage > 0 else np.zeros(3)
     roughness = max(float(at.coefficients**2 @ solution.penalty), 1e-200)
-    dispersion = dispersion.improved(own + np.array([roughness, 0]), problem.tally, unpenalised)
-    return Estimate(working, solution, smoothness, dispersion, aliased, drift, converged)
+    dispersion = dispersion.improved(deviances + roughness, laplace, problem.tally, unpenalised)
+    return Estimate(
+        working, solution, smoothness, dispersion, aliased, drift, solution.coefficients - working.origin, converged
+    )
 
 
 def _gain(problem: Problem, estimate: Estimate, last: Estimate) -> float:
@@ -242,6 +266,9 @@ def _has_settled(problem: Problem, estimate: Estimate, gain: float, last_gain: f
     if problem.is_rehearsal:
         return gain < 0.05
     if problem.curves:
-        return gain < 1e-5 * size and not estimate.smoothness.is_held_back
+        on_a_flat = 0.95 * last_gain < gain < 1e-4
+        return (gain < 1e-5 * size or on_a_flat) and not (
+            estimate.smoothness.brake.is_holding_back or estimate.dispersion.brake.is_holding_back
+        )
     # Under separation the gain only ever falls by a factor of e, and going on would ruin the covariance.
     return gain < 1e-13 * size or last_gain / 10 < gain < 1e-8 * (estimate.working.deviance / estimate.scale + 0.1)

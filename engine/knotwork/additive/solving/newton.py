@@ -1,6 +1,7 @@
 """Newton's method for criteria in log smoothing parameters, which are often flat and seldom convex."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -60,3 +61,21 @@ def minimise(
             return point, bool(np.abs(gradient[free]).max(initial=0) < 0.01 + 1e-6 * abs(value))
         point = candidate
     return point, False
+
+
+@dataclass(frozen=True)
+class Brake:
+    """Damps updates that alternate with others: a coordinate that turns round without slowing has its reach halved."""
+
+    last_move: Vector | float = 0.0
+    reach: Vector | float = np.inf
+    moves: int = 0
+    is_holding_back: bool = False
+    """Whether a coordinate is still on its way, and only its reach made the last move short."""
+
+    def applied(self, move: Vector) -> tuple[Vector, "Brake"]:
+        turned = (move * self.last_move < -0.5 * self.last_move**2) & (self.moves > 2)  # early swings are natural
+        reach = np.where(turned, np.minimum(self.reach, np.abs(move)) / 2, self.reach * 1.3)
+        is_holding_back = bool(((np.abs(move) > np.maximum(reach, 0.01)) & ~turned).any())
+        move = np.minimum(np.maximum(move, -reach), reach)
+        return move, Brake(move, reach, self.moves + 1, is_holding_back)

@@ -38,6 +38,8 @@ class Correction(NamedTuple):
     """What is needed to follow how the weights, and so the criterion, move with the coefficients."""
 
     leverage_matrix: Matrix
+    trace: float
+    """Of leverage_matrix @ X'WX in the pass before. If the weights have all grown since, this scales them back."""
     drift: Vector
     """The criterion's response to the score, from the pass before."""
 
@@ -48,8 +50,10 @@ class WorkingSums(NamedTuple):
     deviance: float
     weight_drift: Vector
     """The gradient, in the coefficients, of tr(leverage_matrix @ X'WX)."""
+    leverage: float
+    """That trace itself."""
     rivals: Matrix
-    """For each rival family: its deviance, and its part of the Laplace approximation."""
+    """For each rival family: its deviance, its trace, and its score along the drift."""
 
     @property
     def are_finite(self) -> bool:
@@ -65,7 +69,7 @@ def working_sums(
     chunks: Iterable[Chunk],
 ) -> WorkingSums:
     half_gram, score, weight_drift = design.zeros(2), design.zeros(), design.zeros()
-    deviance, rival_sums = 0.0, np.zeros((len(rivals), 2))
+    deviance, trace, rival_sums = 0.0, 0.0, np.zeros((len(rivals), 3))
     for bands, y, weights, offset, _ in chunks:
         eta = bands.times(coefficients, offset)
         losses = family.losses(y, weights, eta)
@@ -75,12 +79,14 @@ def working_sums(
         if correction:
             leverage = bands.quadratic_forms(correction.leverage_matrix)
             bands.add_transposed(leverage * losses.weight_slope, weight_drift)
+            trace += float(leverage @ losses.weight)
         for sums, rival in zip(rival_sums, rivals, strict=True):
             other = losses if rival == family else rival.losses(y, weights, eta)
             sums[0] += other.deviance.sum()
             if correction:
-                sums[1] += (leverage @ other.weight + bands.times(correction.drift) @ other.score) / 2
-    return WorkingSums(half_gram, score, deviance, weight_drift, rival_sums)
+                sums[1] += leverage @ other.weight
+                sums[2] += bands.times(correction.drift) @ other.score
+    return WorkingSums(half_gram, score, deviance, weight_drift, trace, rival_sums)
 
 
 def starting_sums(
@@ -96,7 +102,7 @@ def starting_sums(
         squares += float(weighted @ residual)
         bands.add_half_gram(losses.weight, half_gram)
         bands.add_transposed(weighted, score)
-    return WorkingSums(half_gram, score, squares, design.zeros(), np.zeros((0, 2)))
+    return WorkingSums(half_gram, score, squares, design.zeros(), 0.0, np.zeros((0, 3)))
 
 
 class Residuals(NamedTuple):
@@ -129,8 +135,9 @@ def residuals(
         deviance, null_deviance = (family.losses(y, weights, each).deviance.sum() for each in (eta, null_eta))
         pearson = skew = 0.0
         if family.estimates_scale:
+            mu = np.maximum(mu, 1e-100)  # where a mean has underflowed, the response is zero too
             pearson = float(weights @ (errors**2 / family.variance(mu)))
-            skew = (errors / mu).sum() * np.log2(family.variance(np.array(2.0)))  # the variance is a power of mu
+            skew = ((y - mu) / mu).sum() * np.log2(family.variance(np.array(2.0)))  # the variance is a power of mu
         moving = np.count_nonzero(np.abs(bands.times(last_step)) > 0.3)
         totals += np.array([deviance, null_deviance, squares, null_squares, pearson, skew, moving])
     return Residuals(*totals.tolist())

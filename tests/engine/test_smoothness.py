@@ -1,0 +1,103 @@
+"""The criteria's derivatives, the optimiser on hard cases, and the distribution behind the p-values."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import knotwork
+from knotwork.additive import problem
+from knotwork.additive.smooth_tests import mixture_tail
+from knotwork.additive.solving.algebra import WorkingModel
+from knotwork.additive.solving.criteria import Criterion
+from knotwork.families import FAMILIES
+from tests.engine.simulate import respond
+
+
+def gam(formula, rows, **fields):
+    return knotwork.fit({"method": "gam", "formula": formula, **fields}, rows)
+
+
+@pytest.mark.parametrize("name", ["reml", "gcv"])
+@pytest.mark.parametrize("rows", [None, 60.0])
+@pytest.mark.parametrize("drifts", [False, True])
+def test_derivatives_of_the_criteria(name, rows, drifts):
+    rng = np.random.default_rng(1)
+    matrix, residuals = rng.normal(size=(60, 9)), rng.normal(size=60)
+    working = WorkingModel(rng.normal(size=9) / 4, residuals @ residuals, residuals @ matrix, matrix.T @ matrix)
+    penalties = np.array([[0, 1, 9, 0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 2, 5, 5, 0, 0], [0, 0, 0, 3, 0, 3, 8, 0, 0.0]])
+    drift = rng.normal(size=9) if drifts else None
+    criterion = getattr(Criterion(working, penalties, 4 * np.eye(9)[8], rows, drift), name)
+    point, step = np.array([1.0, 3.0, 2.0]), 1e-5
+    pairs = [(criterion(point + move), criterion(point - move)) for move in step * np.eye(3)]
+    assert_allclose([(up.value - down.value) / (2 * step) for up, down in pairs], criterion(point).gradient, atol=1e-7)
+    assert_allclose(
+        [(up.gradient - down.gradient) / (2 * step) for up, down in pairs], criterion(point).hessian, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("statistic", [0.01, 2, 30, 400])
+@pytest.mark.parametrize("df", [1, 4, 60])
+def test_mixture_tails(statistic, df):
+    assert mixture_tail(statistic, np.ones(df), None) == pytest.approx(stats.chi2.sf(statistic, df), rel=1e-6)
+    assert mixture_tail(statistic, np.ones(df), 17) == pytest.approx(stats.f.sf(statistic / df, df, 17), rel=1e-6)
+
+
+def test_a_line_without_noise_or_curve_is_a_line():
+    x = np.linspace(0, 1, 200)
+    for noise in (0, 0.1 * (-1) ** np.arange(200)):
+        model = gam("y ~ s(x)", {"x": x, "y": 3 * x + noise})
+        assert_allclose(model.predict({"x": [0.5, 2]}).prediction, [1.5, 6], atol=0.01)
+        assert not model.warnings
+    assert model.metrics.edf == pytest.approx(2, abs=0.01)
+
+
+def test_identical_columns_share_one_curve():
+    rng = np.random.default_rng(2)
+    x = rng.random(300)
+    rows = {"x": x, "same": x, "y": rng.normal(np.sin(6 * x), 0.2)}
+    both, one = gam("y ~ s(x, k=10) + s(same, k=10)", rows), gam("y ~ s(x, k=10)", rows)
+    assert [warning.code for warning in both.warnings] == ["aliased"]
+    assert_allclose(both.predict(rows).prediction, one.predict(rows).prediction, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rare_events_converge(seed):
+    rng = np.random.default_rng(seed)
+    rows = {"a": rng.random(1500), "b": rng.lognormal(size=1500)}
+    rows["y"] = respond(rng, "binomial", 1.5 * np.sin(5 * rows["a"]) - 5.5)
+    model = gam("y ~ s(a, k=10) + s(b, k=10)", rows, family="binomial")
+    assert "not_converged" not in [warning.code for warning in model.warnings]
+    assert model.predict(rows).prediction.sum() == pytest.approx(rows["y"].sum(), rel=1e-3)
+
+
+def test_a_fit_that_does_not_converge_says_so_in_every_result(monkeypatch):
+    monkeypatch.setattr("knotwork.additive.solving.irls._MOST_PASSES", 1)
+    rows = {"x": np.arange(50.0), "y": np.arange(50) % 7}
+    model = gam("y ~ s(x, k=5)", rows, family="poisson")
+    for result in (model, model.predict(rows), knotwork.anova([model, model])):
+        assert [warning.code for warning in result.warnings] == ["not_converged"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_shortcuts_for_many_rows_change_nothing(family, monkeypatch):
+    rng = np.random.default_rng(5)
+    rows = {"a": np.sort(rng.random(45_000)), "g": rng.integers(0, 3, 45_000)}
+    rows["y"] = respond(rng, family, np.sin(5 * rows["a"]) + rows["g"] / 3)
+    quick = gam("y ~ s(a, k=10) + factor(g)", rows, family=family).predict(rows, interval="confidence")
+    monkeypatch.setattr(problem, "_WORTH_A_REHEARSAL", np.inf)
+    plain = gam("y ~ s(a, k=10) + factor(g)", rows, family=family).predict(rows, interval="confidence")
+    assert np.abs((quick.prediction - plain.prediction) / plain.se).max() < 0.01
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_basis_grows_only_where_the_curve_needs_it(family):
+    rng = np.random.default_rng(6)
+    rows = {"ripple": rng.random(2000), "line": rng.random(2000), "few": rng.integers(0, 4, 2000)}
+    eta = 1 + np.sin(80 * rows["ripple"]) + rows["line"]
+    model = gam("y ~ s(ripple) + s(line) + s(few)", rows | {"y": (y := respond(rng, family, eta))}, family=family)
+    [ripple], [line], [few] = (smooth.k for smooth in model.summary().smooths)
+    assert (ripple > 30, line, few) == (True, 10, 4)
+    assert np.std(model.predict(rows, scale="link").prediction - eta) < 0.12
+    assert model.spec.formula == f"y ~ s(ripple, k = {ripple}) + s(line, k = 10) + s(few, k = 4)"
+    assert knotwork.fit(model.spec, rows | {"y": y}).metrics == model.metrics
