@@ -31,9 +31,7 @@ def effects_chart(rows: RowValues, term: str | None) -> Chart:
     panels = list(islice((p for each in ordered for p in _panels(each, rows, scale, size)), _MOST_PANELS + 1))
     notes = {
         "Bands and bars are 95% intervals.": any(each.lower and _numbers(each) < 2 for each in found.effects),
-        "Grey dots are the central partial residuals, and ticks mark the rows.": any(
-            _has_dots(e, rows) for e in found.effects
-        ),
+        "Grey dots are partial residuals, less any far outliers.": any(_has_dots(e, rows) for e in found.effects),
         "A surface is blank far from the data.": any(_numbers(e) > 1 and any(e.far or ()) for e in found.effects),
         "There are more terms; ask for one with term=.": len(panels) > _MOST_PANELS,
     }
@@ -87,7 +85,8 @@ def _curves(effect: Effect, rows: RowValues, scale: str, size: Size, title: str)
     if _has_dots(effect, rows):
         residuals = rows.partial_residuals(effect)
         # A few wild residuals must not flatten the curve.
-        up = up.around([up.low, up.high], np.nanquantile(residuals[:: len(residuals) // 20_000 + 1], [0.025, 0.975]))
+        least, low, high, most = np.quantile(residuals[:: len(residuals) // 20_000 + 1], [0, 0.1, 0.9, 1])
+        up = up.around([up.low, up.high, max(least, 1.7 * low - 0.7 * high), min(most, 1.7 * high - 0.7 * low)])
         inside = (up.low <= residuals) & (residuals <= up.high)
         layers.insert(0, marks.cloud(places[inside], residuals[inside], across, up, size))
     return panel(across, up, [*layers, marks.rug(places, across, size[1])], size, title)

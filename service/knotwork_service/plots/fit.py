@@ -140,9 +140,7 @@ def _surface(model: Model, frame: Frame, size: Size, x: Variable, z: Variable) -
     heat = marks.heat(lines[x], lines[z], fit.reshape(len(lines[x]), -1), _response_axis(model).around(fit), False)
     shown = sampled(frame, size[0]).table  # more would hide the colours
     rows = Layer({"type": "circle", "color": INK, "size": 7, "opacity": 0.5}, {"x": x.read(shown), "y": z.read(shown)})
-    note = (
-        f"Colour is the fit, left blank far from the data. Dots are {'some of ' * (len(shown) < len(frame))}the rows."
-    )
+    note = f"Colour is the fit, blank far from the data. Dots are {'some of ' * (len(shown) < len(frame))}the rows."
     return Axis.of(x), Axis.of(z), [heat, rows], note
 
 

@@ -14,8 +14,8 @@ _RUG_TICKS = 200
 _SHARE_BINS = 30
 
 
-def line(x: ArrayLike, y: ArrayLike, color: str = BLUE, width: float = 2.2) -> Layer:
-    return Layer({"type": "line", "color": color, "strokeWidth": width, "strokeJoin": "round"}, {"x": x, "y": y})
+def line(x: ArrayLike, y: ArrayLike, width: float = 2.2) -> Layer:
+    return Layer({"type": "line", "color": BLUE, "strokeWidth": width, "strokeJoin": "round"}, {"x": x, "y": y})
 
 
 def band(x: ArrayLike, lower: ArrayLike, upper: ArrayLike, opacity: float = 0.22) -> Layer:

@@ -24,6 +24,8 @@ from knotwork_service.plots.tree import tree_chart
 class Report:
     model: Model
     charts: dict[str, Chart]
+    """Without titles, which would repeat the page's own."""
+    captions: dict[str, str]
     checks: Diagnostics | None
 
     def html(self, pictures: Mapping[str, str], **about: Any) -> str:
@@ -37,7 +39,7 @@ class Report:
             summary=model.summary(),
             warnings=dict.fromkeys(model.warnings + (self.checks.warnings if self.checks else ())),
             checks=self.checks,
-            charts=self.charts,
+            captions=self.captions,
             pictures=pictures,
         )
 
@@ -54,9 +56,8 @@ def report_on(model: Model, table: Table | None) -> Report:
         charts["tree"] = tree_chart(model)
     if any(choice.curve for choice in model.selection):
         charts["selection"] = selection_chart(model)
-    # The page has the title already.
-    charts = {name: chart | {"title": chart["title"] | {"text": "", "fontSize": 0}} for name, chart in charts.items()}
-    return Report(model, charts, checks)
+    captions = {name: " ".join(chart.pop("title")["subtitle"]) for name, chart in charts.items()}
+    return Report(model, charts, captions, checks)
 
 
 def _cell(value: Any) -> str:

@@ -7,16 +7,18 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from knotwork import DataError, Model, SpecError, fit
 from knotwork.data import Table
 from knotwork.inference.residuals import rows_of
+from knotwork.records import Vector
 from knotwork.results import CurvePoint
 from knotwork.run import Run
-from knotwork.selection.results import Candidate, Comparison, CrossValidation, Study
+from knotwork.selection.results import Candidate, Comparison, CrossValidation, GridPoint, Study
 from knotwork.spec import GamSpec, Spec
 from knotwork_service.plots import marks
-from knotwork_service.plots.charts import BLUE, ORANGE, Axis, Chart, Layer, figure, panel, short, tiled
+from knotwork_service.plots.charts import BLUE, INK, PALETTE, Axis, Chart, Layer, figure, panel, short, tiled
 from knotwork_service.plots.fit import fit_panel, method_name, model_title
 
 _MOST_FITS = 9
@@ -27,7 +29,11 @@ _TILE = (250, 160)
 
 def selection_chart(model: Model) -> Chart:
     """The curves behind a fit's automatic choices."""
-    panels = [_curve(each.field, each.curve, each.value, each.measure) for each in model.selection if each.curve]
+    panels = [
+        _curves(choice.field, points, [each.value for each in points].index(choice.value), choice.measure)
+        for choice in model.selection
+        if (points := choice.curve)
+    ]
     if not panels:
         raise SpecError("Cross-validation chose nothing for this model. To see a curve, use /plot/cross-validate.")
     chosen = " and ".join(f"{each.field} = {short(each.value)}" for each in model.selection)
@@ -35,19 +41,23 @@ def selection_chart(model: Model) -> Chart:
 
 
 def cross_validation_chart(study: CrossValidation) -> Chart:
-    """A curve if one numeric field varies, and otherwise a ranking."""
-    results, best = study.results, study.best
+    """Curves along a numeric field of the grid, one for each setting of the others. Failing that, a ranking."""
+    results, best = [each for each in study.results if each.score is not None], study.best
     varied = [field for field, value in best.params.items() if any(each.params[field] != value for each in results)]
-    labels = [_settings({field: each.params[field] for field in varied}) or _label(each.spec) for each in results]
-    note = f"The lowest error is at {labels[results.index(best)]}" + (
-        ". " if study.simplest == best else f"; {labels[results.index(study.simplest)]} is simpler and about as good. "
-    )
-    if len(varied) == 1 and all(type(each.params[varied[0]]) in (int, float) for each in results):
-        scored = [each for each in results if each.score is not None]
-        points = [CurvePoint.model_validate(dict(e, value=e.params[varied[0]]), extra="ignore") for e in scored]
-        drawn = _curve(varied[0], points, points[scored.index(best)].value, study.measure)
+
+    def label(point: GridPoint, without: str = "") -> str:
+        return _settings({field: point.params[field] for field in varied if field != without})
+
+    numeric = [field for field in varied if all(type(each.params[field]) in (int, float) for each in results)]
+    field = max(numeric, key=lambda field: len({each.params[field] for each in results}), default="")
+    groups = [label(each, without=field) for each in results]
+    if field and len(set(groups)) <= len(PALETTE):
+        points = [CurvePoint.model_validate(dict(each, value=each.params[field]), extra="ignore") for each in results]
+        drawn = _curves(field, points, results.index(best), study.measure, groups if len(varied) > 1 else ())
     else:
-        drawn = _ranking(labels, results, best, study.measure)
+        drawn = _ranking([label(each) or _label(each.spec) for each in results], results, best, study.measure)
+    note = f"The lowest error is at {label(best)}. " * bool(varied)
+    note += f"The simplest within one standard error is {label(study.simplest)}. " * (study.simplest != best)
     return figure([drawn], f"Cross-validation of the {method_name(best.spec.method)}", note + _scope(study))
 
 
@@ -69,25 +79,34 @@ def comparison_chart(study: Comparison, table: Table, run: Run) -> Chart:
     return figure(panels, "Methods compared on held-out rows", note)
 
 
-def _curve(field: str, points: Sequence[CurvePoint], chosen: float, measure: str) -> Chart:
-    points = sorted(points, key=lambda point: point.value)
+def _curves(field: str, points: Sequence[CurvePoint], chosen: int, measure: str, groups: Sequence[str] = ()) -> Chart:
+    """Held-out error beside training error, or else held-out error for each of the points' `groups`."""
     x, score, se, training = np.array([(p.value, p.score, p.se or 0, p.training_score) for p in points], float).T
-    is_log = x[-1] > 40 * x[x > 0].min(initial=np.inf) and x[0] >= 0
-    if is_log and x[0] == 0:  # a log axis has no zero, so it stands one step beyond the next value
-        x[0] = x[x > 0][0] / 2
-    at = [point.value for point in points].index(chosen)
-    ticks = x if (x % 1 == 0).all() and x[-1] - x[0] <= 16 else np.zeros(0)
-    if is_log:
-        ticks = 10 ** np.arange(np.ceil(np.log10(x[0])), np.log10(x[-1]) + 1e-9)
-    across = Axis(field, is_log=bool(is_log), ticks=tuple(ticks.tolist())).around(x)
+    across, x = _grid_axis(field, x)
     # One fit that ran wild must not flatten the rest, so it leaves by the top.
-    typical = (score + se)[score <= score[at] + 10 * (np.median(score) - score[at] + se[at])]
-    up = _score_axis(measure).around(typical, score[at] - se[at], training)
-    lines = marks.line(np.r_[x, x], np.r_[score, training], width=1.8)
-    lines = marks.grouped(lines, Axis("", levels=("held out", "training")), np.repeat([0, 1], len(x)), (BLUE, _GREY))
-    bars = marks.segments(x=x, y=score - se, y2=score + se, opacity=0.35)
-    best = marks.dots(x[at : at + 1], score[at : at + 1], ORANGE, 110)
-    return panel(across, up, [marks.guides(x=x[at : at + 1]), bars, lines, marks.dots(x, score, size=30), best])
+    ceiling = max(score[chosen] + 10 * (np.median(score) - score[chosen] + se[chosen]), 1.2 * training.max())
+    up = _score_axis(measure).around((score + se)[score <= ceiling], score[chosen] - se[chosen])
+    layers = [marks.segments(x=x, y=score - se, y2=score + se, opacity=0.35), marks.dots(x, score, size=30)]
+    if groups:
+        names = Axis("", levels=tuple(dict.fromkeys(groups)))
+        codes = [names.levels.index(group) for group in groups]
+        layers = [marks.grouped(layer, names, codes) for layer in (marks.line(x, score, width=1.8), *layers)]
+    else:
+        lines, names = marks.line(np.r_[x, x], np.r_[score, training], 1.8), Axis("", levels=("held out", "training"))
+        layers.insert(0, marks.grouped(lines, names, np.repeat([0, 1], len(x)), (BLUE, _GREY)))
+        up = up.around([up.low, up.high], training)
+    return panel(across, up, [marks.guides(x=x[[chosen]]), *layers, _ring(x[[chosen]], score[[chosen]])])
+
+
+def _grid_axis(field: str, x: Vector) -> tuple[Axis, Vector]:
+    """Logarithmic if the values call for it. Zero then stands one step below the least of the others."""
+    least = x[x > 0].min(initial=np.inf)
+    if x.min() < 0 or x.max() <= 40 * least:
+        is_short_count = (x % 1 == 0).all() and np.ptp(x) <= 16
+        return Axis(field, ticks=tuple(np.unique(x).tolist()) * bool(is_short_count)).around(x), x
+    x = np.maximum(x, least / 2)
+    powers = 10 ** np.arange(np.ceil(np.log10(x.min())), np.log10(x.max()) + 1e-9)
+    return Axis(field, is_log=True, ticks=tuple(powers.tolist())).around(x), x
 
 
 def _ranking(labels: Sequence[str], results: Sequence[Candidate], marked: Candidate, measure: str) -> Chart:
@@ -101,10 +120,14 @@ def _ranking(labels: Sequence[str], results: Sequence[Candidate], marked: Candid
     layers = [
         marks.segments(x=score - se, x2=score + se, y=rows, opacity=0.45),
         marks.dots(score, rows),
-        marks.dots(score[own], rows[own], ORANGE, 110),
+        _ring(score[own], rows[own]),
         Layer({"type": "text", "align": "left", "clip": False}, figures, {"x": {"value": 570}}),
     ]
     return panel(across, up, layers, (560, 22 * len(order) + 20))
+
+
+def _ring(x: ArrayLike, y: ArrayLike) -> Layer:
+    return Layer({"type": "point", "color": INK, "size": 170, "strokeWidth": 1.5, "opacity": 1}, {"x": x, "y": y})
 
 
 def _ranked(results: Sequence[Candidate]) -> list[int]:

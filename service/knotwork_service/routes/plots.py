@@ -24,6 +24,7 @@ from knotwork_service.plots.report import Report, report_on
 from knotwork_service.plots.selection import comparison_chart, cross_validation_chart
 from knotwork_service.replies import json_reply, long_work
 from knotwork_service.routes.inference import BasisCall
+from knotwork_service.routes.selection import CompareCall, CrossValidateCall, run_comparison, run_cross_validation
 from knotwork_service.services import Given, ModelInPath, Services
 from knotwork_service.storage.datasets import Rows
 
@@ -58,11 +59,11 @@ class PlotBasisCall(PictureCall, BasisCall):
     pass
 
 
-class PlotCrossValidateCall(PictureCall, knotwork.CrossValidateOptions):
-    spec: Spec
+class PlotCrossValidateCall(PictureCall, CrossValidateCall):
+    pass
 
 
-class PlotCompareCall(PictureCall, knotwork.CompareOptions):
+class PlotCompareCall(PictureCall, CompareCall):
     pass
 
 
@@ -76,7 +77,7 @@ _PICTURE: dict[str, Any] = {
 
 @router.get("/models/{model}/plot", **_PICTURE)
 async def plot_model(stored: ModelInPath, wanted: Annotated[ModelPicture, Query()], services: Given) -> Response:
-    """A stored model's picture. Every kind but `tree` needs the training rows."""
+    """A stored model's picture. `fit`, `effects` and `residuals` need the training rows."""
 
     def draw() -> Response:
         chart = model_chart(stored.model, wanted.kind, lambda: services.models.training_rows(stored), wanted.term)
@@ -126,40 +127,24 @@ async def plot_basis(request: Request, services: Given) -> Response:
 
 
 @router.post("/plot/cross-validate", **_PICTURE)
-@Takes(PlotCrossValidateCall, {"a": _FITS["polynomial"]}, long_work=True)
+@Takes(PlotCrossValidateCall, examples.CROSS_VALIDATIONS, long_work=True)
 async def plot_cross_validate(request: Request, services: Given) -> Response:
     """Held-out and training error over the grid. In Vega-Lite, `usermeta` holds the numbers."""
 
     def draw(call: PlotCrossValidateCall, rows: Rows, run: Run) -> Chart:
-        study = knotwork.cross_validate(
-            call.spec,
-            rows.table,
-            grid=call.grid,
-            folds=call.folds,
-            seed=call.seed,
-            progress=run.progress,
-            limits=run.limits,
-        )
+        study = run_cross_validation(services, call, rows, run)
         return cross_validation_chart(study) | {"usermeta": study}
 
     return await _picture_of(request, services, PlotCrossValidateCall, draw)
 
 
 @router.post("/plot/compare", **_PICTURE)
-@Takes(PlotCompareCall, {"usual": {"y": "y", "x": "x", "data": examples.CURVE}}, long_work=True)
+@Takes(PlotCompareCall, examples.COMPARISONS, long_work=True)
 async def plot_compare(request: Request, services: Given) -> Response:
     """The candidates ranked, and their fits side by side. In Vega-Lite, `usermeta` holds the numbers."""
 
     def draw(call: PlotCompareCall, rows: Rows, run: Run) -> Chart:
-        study = knotwork.compare(
-            call.specs,
-            rows.table,
-            y=call.y,
-            x=call.x,
-            family=call.family,
-            progress=run.part(0, 1.1).progress,
-            limits=run.limits,
-        )
+        study = run_comparison(services, call, rows, run.part(0, 1.1))
         return comparison_chart(study, rows.table, run.part(10, 11)) | {"usermeta": study}
 
     return await _picture_of(request, services, PlotCompareCall, draw)

@@ -51,22 +51,22 @@ class CompareCall(StudyCall, knotwork.CompareOptions):
 @Takes(CrossValidateCall, examples.CROSS_VALIDATIONS, long_work=True)
 async def cross_validate(request: Request) -> Response:
     """Score a spec on held-out rows, at each point of a grid of its fields."""
-    return await long_work(request, CrossValidateCall, _cross_validate)
+    return await long_work(request, CrossValidateCall, run_cross_validation)
 
 
 @router.post("/compare", response_model=Compared)
 @Takes(CompareCall, examples.COMPARISONS, long_work=True)
 async def compare(request: Request) -> Response:
     """Score any specs on the same folds. Given only `y` and `x`, try the methods that suit them."""
-    return await long_work(request, CompareCall, _compare)
+    return await long_work(request, CompareCall, run_comparison)
 
 
-def _cross_validate(services: Services, call: CrossValidateCall, rows: Rows, run: Run) -> CrossValidated:
+def run_cross_validation(services: Services, call: CrossValidateCall, rows: Rows, run: Run) -> CrossValidated:
     study = knotwork.cross_validate(call.spec, rows.table, **_arguments(call, knotwork.CrossValidateOptions, run))
     return CrossValidated(**_with_winner(services, study, call, rows, run))
 
 
-def _compare(services: Services, call: CompareCall, rows: Rows, run: Run) -> Compared:
+def run_comparison(services: Services, call: CompareCall, rows: Rows, run: Run) -> Compared:
     study = knotwork.compare(data=rows.table, **_arguments(call, knotwork.CompareOptions, run))
     return Compared(**_with_winner(services, study, call, rows, run))
 

@@ -135,9 +135,16 @@ export function showSpecError(message) {
   ];
   const cause = message && suspects.find(([field, isNamed]) => field && isNamed)?.[0];
   for (const field of fields) field.ariaInvalid = field === cause ? "true" : null;
-  error.textContent = message;
-  error.classList.toggle("points", /^\s*\^/m.test(message));
+  error.replaceChildren(...withMark(message));
   if (cause === fields.formula) cause.parentElement.after(error);
   else if (cause) cause.closest("#spec > *").after(error);
   else form.append(error);
+}
+
+/** A caret under the formula would go astray once the lines wrap, so the word above it is marked instead. */
+function withMark(message) {
+  const [, reason, line, indent] = message.match(/^([^]*)\n(.*)\n( *)\^$/) ?? [];
+  if (!line) return message ? [message] : [];
+  const [, word, rest] = line.slice(indent.length).match(/^(\w+|.?)(.*)/u);
+  return [reason, element("code", {}, line.slice(0, indent.length), element("mark", {}, word || " "), rest)];
 }

@@ -11,7 +11,7 @@ export async function draw({ usermeta, ...chart }, signal) {
   const { default: embed } = await import("./vega.js");
   const stage = element("div");
   // With `ast`, Vega interprets its expressions, so the page's policy can forbid eval.
-  const drawn = await embed(stage, chart, { renderer: "svg", actions: false, tooltip: false, hover: false, ast: true });
+  const drawn = await embed(stage, chart, { renderer: "svg", actions: false, defaultStyle: false, tooltip: false, hover: false, ast: true });
   if (signal.aborted) return drawn.finalize();
   const svg = stage.querySelector("svg");
   svg.style.width = `${svg.getAttribute("width") * MOST_ZOOM}px`;
