@@ -116,7 +116,7 @@ def _ranking(labels: Sequence[str], results: Sequence[Candidate], marked: Candid
     names = _distinct(labels)
     up = Axis("", levels=tuple(names[place] for place in order))
     across = _score_axis(measure).around(score - se, score + se)
-    figures = {"y": rows, "text": list(map(short, score))}
+    figures = {"y": rows, "text": np.array(list(map(short, score)))}
     layers = [
         marks.segments(x=score - se, x2=score + se, y=rows, opacity=0.45),
         marks.dots(score, rows),

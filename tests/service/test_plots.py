@@ -1,0 +1,218 @@
+import subprocess
+import sys
+from datetime import date, timedelta
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import knotwork
+from knotwork.data import Table
+from knotwork_service.plots import model_chart
+from tests.service.helpers import ROWS, fit, ok, refused
+
+SPLINE = {"method": "natural_spline", "y": "wage", "x": "age", "knots": [30, 45]}
+POLYNOMIAL = {"method": "polynomial", "y": "wage", "x": "age"}
+_RNG = np.random.default_rng(1)
+MORE = ROWS | {
+    "hours": _RNG.uniform(1, 9, 120).tolist(),
+    "visits": _RNG.poisson(3, 120).tolist(),
+    "union": (_RNG.random(120) < 0.4).tolist(),
+    "day": [str(date(2024, 1, 1) + timedelta(3 * row)) for row in range(120)],
+    "shop": [f"shop {row % 50}" for row in range(120)],
+}
+
+
+def gam(formula, **fields):
+    return {"method": "gam", "formula": formula, **fields}
+
+
+def chart(api, call="fit", data=MORE, **fields):
+    return ok(api.post(f"/plot/{call}?format=vega-lite", json={"data": data, **fields}))
+
+
+def drawn(panel, mark):
+    """The columns of each layer with this kind of mark."""
+    layers = [layer["data"]["values"] for layer in panel["layer"] if layer["mark"]["type"] == mark]
+    return [{name: [row[name] for row in rows] for name in rows[0]} for rows in layers if rows]
+
+
+def texts(reply):
+    assert reply.headers["content-type"] == "image/svg+xml", reply.text
+    return ["".join(each.itertext()) for each in ElementTree.fromstring(reply.content).iterfind(".//{*}text")]
+
+
+def test_the_fit_shows_the_rows_the_predictions_and_the_knots(api):
+    model = fit(api, spec=SPLINE)["id"]
+    [panel] = ok(api.get(f"/models/{model}/plot?format=vega-lite"))["concat"]
+    [rows], [line], [band], [knots] = (drawn(panel, mark) for mark in ("circle", "line", "area", "rule"))
+    expected = ok(api.post("/predict", json={"model": model, "data": {"age": line["x"]}, "interval": "confidence"}))
+    assert (rows["x"], rows["y"], knots["x"]) == (ROWS["age"], ROWS["wage"], [30, 45])
+    assert line["y"] == pytest.approx(expected["prediction"])
+    assert band["y"] + band["y2"] == pytest.approx(expected["lower"] + expected["upper"])
+
+
+def test_formats(api):
+    path = f"/models/{fit(api, spec=SPLINE)['id']}/plot"
+    assert {"age", "wage"} <= set(texts(api.get(path)))
+    assert api.get(f"{path}?format=png").content.startswith(b"\x89PNG")
+    assert "format" in refused(api.get(f"{path}?format=gif"), 422)
+    assert "needs a tree" in refused(api.get(f"{path}?kind=tree"), 422)
+    assert "chose nothing" in refused(api.get(f"{path}?kind=selection"), 422)
+
+
+def test_drawing_stores_nothing_and_gives_the_numbers_too(api):
+    expected = fit(api, spec=SPLINE, store=False)
+    assert chart(api, spec=SPLINE)["usermeta"]["metrics"] == expected["metrics"]
+    assert ok(api.get("/models"))["total"] == 0
+
+
+def test_only_a_tree_can_be_drawn_without_its_rows(api):
+    model = fit(api, keep_rows=False)
+    path = f"/models/{model['id']}/plot"
+    for kind in ("fit", "effects", "residuals"):
+        assert "training rows" in refused(api.get(f"{path}?kind={kind}"), 409)
+    leaves = drawn(ok(api.get(f"{path}?kind=tree&format=vega-lite"))["concat"][0], "text")[-1]
+    sizes = [int(size.removesuffix(" rows")) for size in leaves["size"]]
+    assert (len(sizes), sum(sizes)) == (model["metrics"]["leaves"], 120)
+
+
+def test_a_large_tree_keeps_its_largest_splits_and_all_its_rows(api):
+    spec = {"method": "tree", "y": "wage", "x": ["age", "shop"], "cp": 0, "min_split": 2, "min_leaf": 1}
+    _, sizes = drawn(chart(api, spec=spec, kind="tree")["concat"][0], "text")[1:]
+    assert len(sizes["size"]) == 25
+    assert sum(int(size.split()[0]) for size in sizes["size"]) == 120
+
+
+def test_many_rows_are_all_counted_in_a_few_thousand_dots():
+    x = _RNG.normal(size=200_000)
+    rows = Table.of({"x": x, "y": np.r_[x[:-1] + _RNG.normal(size=len(x) - 1), 12.5]})
+    model = knotwork.fit({"method": "linear", "y": "y", "x": "x"}, rows)
+    [dots] = drawn(model_chart(model, "fit", lambda: rows)["concat"][0], "circle")
+    assert len(dots["rows"]) < 4000
+    assert sum(dots["rows"]) == len(x)
+    assert (x[-1], 12.5) in zip(dots["x"], dots["y"], strict=True)  # an outlier stays where it is
+
+
+def test_zeros_and_ones_are_drawn_as_weighted_shares(api):
+    data = {"x": [1, 1, 2, 2, 3, 3] * 3, "y": [0, 1] * 9, "w": [3, 1, 1, 1, 1, 3] * 3}
+    spec = {"method": "linear", "y": "y", "x": "x", "family": "binomial", "weights": "w"}
+    [dots] = drawn(chart(api, data=data, spec=spec)["concat"][0], "circle")
+    assert dots == {"x": [1, 2, 3], "y": [0.25, 0.5, 0.75], "rows": [12, 6, 12]}
+
+
+def test_quantiles_are_a_fan(api):
+    model = fit(api, spec=gam("wage ~ s(age, k=6)", quantiles=[0.1, 0.5, 0.9]))["id"]
+    [panel] = ok(api.get(f"/models/{model}/plot?format=vega-lite"))["concat"]
+    lines, [labels] = drawn(panel, "line"), drawn(panel, "text")
+    expected = ok(api.post("/predict", json={"model": model, "data": {"age": lines[0]["x"]}}))["quantiles"]
+    np.testing.assert_allclose([line["y"] for line in lines], list(expected.values()))
+    assert labels["text"] == ["10%", "50%", "90%"]
+
+
+def test_effects_are_the_numbers_of_the_effects_call(api):
+    model = fit(api, spec=gam("wage ~ site + s(age, k=6) + te(hours, visits, k=3)"), data=MORE)["id"]
+    site, age, surface = ok(api.get(f"/models/{model}/effects"))["effects"]
+    curve, heat, levels = ok(api.get(f"/models/{model}/plot?kind=effects&format=vega-lite"))["concat"]
+    assert drawn(curve, "line") == [{"x": age["axes"][0]["values"], "y": age["estimate"]}]
+    assert drawn(levels, "circle") == [{"x": site["estimate"], "y": ["east", "north", "south"]}]
+    near = [value for value, far in zip(surface["estimate"], surface["far"], strict=True) if not far]
+    assert drawn(heat, "rect")[0]["value"] == near
+    assert len(ok(api.get(f"/models/{model}/plot?kind=effects&term=age&format=vega-lite"))["concat"]) == 1
+
+
+def test_dates_are_on_a_calendar(api):
+    shown = texts(api.post("/plot/fit", json={"spec": POLYNOMIAL | {"x": "day", "degree": 2}, "data": MORE}))
+    assert "Jul 2024" in shown
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        gam("wage ~ s(age, by=site, k=4)"),
+        gam("wage ~ s(age, by=hours, k=4) + re(shop)"),
+        gam("wage ~ te(age, hours, visits, k=3)"),
+        gam("wage ~ site * union"),
+        gam("wage ~ visits + factor(visits)"),
+        gam("wage ~ log(hours) + I(hours > 5)"),
+        gam("union ~ site", family="binomial"),
+        gam("visits ~ ns(day, 3) + offset(log(hours))", family="poisson"),
+        POLYNOMIAL | {"degree": 3, "penalty": "ridge", "strength": 0.1},
+        {"method": "loess", "y": "wage", "x": ["age", "day"], "span": 0.8},
+        {"method": "tree", "y": "day", "x": "union", "cp": 1},
+    ],
+    ids=lambda spec: spec.get("formula", spec["method"]),
+)
+def test_every_shape_of_model_has_something_in_each_panel(api, spec):
+    panels = [each for kind in ("fit", "effects", "residuals") for each in chart(api, spec=spec, kind=kind)["concat"]]
+    assert len(panels) >= 5
+    for panel in panels:
+        places = [layer["x"] for mark in ("line", "circle", "rect") for layer in drawn(panel, mark)]
+        assert any(x is not None for each in places for x in each)
+
+
+def test_a_basis_is_the_matrix_in_order_of_x(api):
+    call = {"term": "bs(x, df=4)", "data": {"x": [5, 1, 4, 2, 3]}}
+    [lines] = drawn(chart(api, "basis", **call)["concat"][0], "line")
+    matrix = np.array(ok(api.post("/basis", json=call))["matrix"])[[1, 3, 4, 2, 0]]
+    assert lines["y"] == matrix.T.ravel().tolist()
+    assert "one numeric" in refused(api.post("/plot/basis", json={"term": "site", "data": ROWS}), 422)
+
+
+def test_cross_validation_curves(api):
+    call = {"spec": POLYNOMIAL, "grid": {"degree": [1, 2, 5]}, "folds": 4}
+    study, found = ok(api.post("/cross-validate", json=call | {"data": MORE})), chart(api, "cross-validate", **call)
+    assert found["usermeta"] == study
+    [lines], [ring] = (drawn(found["concat"][0], mark) for mark in ("line", "point"))
+    assert lines["y"] == [each[score] for score in ("score", "training_score") for each in study["results"]]
+    assert ring["x"] == [study["best"]["params"]["degree"]]
+    call["grid"]["raw"] = [False, True]
+    [lines] = drawn(chart(api, "cross-validate", **call)["concat"][0], "line")
+    assert lines["group"] == ["raw = false", "raw = true"] * 3
+
+
+def test_an_automatic_choice_has_its_curve(api):
+    found = chart(api, spec=POLYNOMIAL, kind="selection")
+    assert drawn(found["concat"][0], "point")[0]["x"] == [found["usermeta"]["spec"]["degree"]]
+
+
+def test_methods_side_by_side(api):
+    specs = [POLYNOMIAL | {"degree": 1}, gam("wage ~ s(age, k=5)"), gam("wage ~ s(visits, k=99)")]
+    ranking, fits = chart(api, "compare", specs=specs, folds=3)["concat"]
+    best_first = ["GAM: s(age, k=5)", "polynomial, degree = 1"]  # the third cannot be fitted
+    assert drawn(ranking, "circle")[0]["y"] == [each["title"]["text"] for each in fits["concat"]] == best_first
+
+
+def test_names_and_levels_stay_text(api):
+    for y, x, kind in [
+        ("<b>age</b>", "a.b[0]", "fit"),
+        ("=1+1", "</script>", "effects"),
+        ("a\"b\\'", "__proto__", "fit"),
+    ]:
+        data = {y: ROWS["wage"], x: ROWS["age"], "g": [y, x, "bell\a"] * 40}
+        spec = {"method": "linear", "y": y, "x": [x, "g"]}
+        shown = texts(api.post("/plot/fit", json={"spec": spec, "data": data, "kind": kind}))
+        assert shown.count(x) >= 2  # as an axis and as a level
+        assert {y, "bell␇"} <= set(shown)
+
+
+def test_the_renderer_starts_late_and_survives_a_crash(api):
+    renderer, path = api.app.state.services.renderer, f"/models/{fit(api)['id']}/plot?kind=tree"
+    ok(api.get(f"{path}&format=vega-lite"))
+    assert renderer.process is None
+    before = texts(api.get(path))
+    renderer.process.kill()
+    assert texts(api.get(path)) == before
+
+
+def test_the_renderer_ends_when_its_server_is_killed():
+    script = """
+import asyncio, os
+from knotwork_service.plots.renderer import Renderer
+from knotwork_service.work import Lane
+print(len(asyncio.run(Renderer(Lane(1, 0, 60)).render(b'{"mark": "rule", "data": {"values": []}}', "svg"))), flush=True)
+os.kill(os.getpid(), 9)
+"""
+    # The renderer inherits standard error, so this returns only once it has ended too.
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (ended.returncode, int(ended.stdout) > 0) == (-9, True)

@@ -1,0 +1,47 @@
+from html.parser import HTMLParser
+
+from tests.service.helpers import ROWS, fit, ok
+
+
+class Report(HTMLParser):
+    def __init__(self, api, **fields):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], [], []
+        self.model = fit(api, **fields)
+        reply = api.get(f"/models/{self.model['id']}/report")
+        assert reply.headers["content-type"].startswith("text/html"), reply.text
+        self.feed(reply.text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        self.texts.append(text.strip())
+
+
+def test_a_report_has_the_pictures_and_tables_and_needs_nothing_else(api):
+    report = Report(api, spec={"method": "gam", "formula": "wage ~ s(age, k=6) + site"})
+    summary = ok(api.get(f"/models/{report.model['id']}/summary"))
+    assert report.tags.count("svg") == 3
+    assert {f"{each['estimate']:.4g}" for each in summary["coefficients"]} <= set(report.texts)
+    assert f"{summary['smooths'][0]['edf']:.4g}" in report.texts
+    assert not {"src", "href", "xlink:href"} & {name for name, _ in report.attributes}
+    ids = [value for name, value in report.attributes if name == "id"]
+    assert len(set(ids)) == len(ids)  # or one picture would be clipped by another's outline
+
+
+def test_without_its_rows_a_report_says_what_it_can(api):
+    report = Report(api, keep_rows=False)
+    rules = ok(api.get(f"/models/{report.model['id']}/summary"))["rules"]
+    assert report.tags.count("svg") == 1
+    assert set(rules) <= set(report.texts)
+    assert any("training rows are gone" in text for text in report.texts)
+
+
+def test_names_and_levels_stay_text(api):
+    levels = ["</script>", "<img src=x>", "{{ 1 + 1 }}"]
+    data = {"<b>age</b>": ROWS["age"], "</title><i>": ROWS["wage"], "a.b[0]": levels * 40}
+    report = Report(api, spec={"method": "tree", "y": "</title><i>", "x": ["<b>age</b>", "a.b[0]"]}, data=data)
+    assert not {"b", "i", "img", "script"} & set(report.tags)
+    assert {"<b>age</b>", "a.b[0]", *levels} <= set(report.texts)
