@@ -157,6 +157,8 @@ def _sparse_columns(term: Term, columns: list[Vector]) -> Sparse:
     """Sparse, because a cell touches only one of a term's copies, and there may be thousands."""
     design, count = Design([term.margins]), len(columns[0])
     values, starts, _ = design.bands(columns, count)
-    places = np.broadcast_arrays(np.arange(count)[:, None], starts[..., None] + np.arange(values.shape[-1]))
-    banded = scipy.sparse.csr_array((values.ravel(), [each.ravel() for each in places]), (count, design.size + PADDING))
+    rows, places = np.broadcast_arrays(np.arange(count)[:, None], starts[..., None] + np.arange(values.shape[-1]))
+    banded: Sparse = scipy.sparse.csr_array(
+        (values.ravel(), (rows.ravel(), places.ravel())), shape=(count, design.size + PADDING)
+    )
     return banded[:, :-PADDING] @ scipy.sparse.kron(scipy.sparse.eye_array(term.copies), term.constraint, "csr")
