@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 from warnings import warn
@@ -72,6 +73,12 @@ class Client:
     def compare(self, specs: Sequence[Spec | Mapping[str, Any]] | None, rows: Data, **fields: Any) -> Compared:
         """With no specs, give `y` and `x`."""
         return _read(Compared, self._as_job("/compare", rows, {"specs": specs, **fields}))
+
+    def plot(self, call: str, rows: Data, file: Path, **fields: Any) -> None:
+        """Save the picture of `fit`, `basis`, `cross-validate` or `compare`, as the file's suffix says: svg or png."""
+        reply = self.request("POST", f"/plot/{call}", **_body(rows, {"format": file.suffix[1:], **fields}))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(reply.content)
 
     def model(self, model: ModelDescription | str) -> ModelDescription:
         return _read(ModelDescription, self.request("GET", _path(model)).json())
