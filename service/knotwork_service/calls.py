@@ -13,6 +13,7 @@ import orjson
 import polars as pl
 from fastapi import Request
 from pydantic import ValidationError, WithJsonSchema
+from starlette.formparsers import MultiPartParser
 
 from knotwork import DataError, LimitError, SpecError
 from knotwork.data import Table
@@ -128,24 +129,26 @@ async def receive(request: Request) -> Payload:
         async for chunk in request.stream():
             body.write(chunk)
         return Payload(services, texts, body.getvalue(), media_type)
-    async with request.form(max_files=8, max_fields=64, max_part_size=_FIELD_BYTES) as form:
-        files = []
-        for name, part in form.multi_items():
-            if isinstance(part, str):
-                texts[name] = part
-            elif name in ("file", "data"):
-                files.append(part)
-            elif (part.size or 0) <= _FIELD_BYTES:  # as from curl -F spec=@spec.json
-                texts[name] = (await part.read()).decode("utf-8-sig", "replace")
-            else:
-                raise TooLarge(f"The field {name!r} is over {_FIELD_BYTES:,} bytes. Rows go in 'file'.")
-        if texts.pop("file", ""):
-            raise DataError("The field 'file' holds text, not a file. With curl, write -F file=@rows.csv.")
-        if len(files) > 1:
-            raise DataError("Send one file at a time.")
-        if not files:
-            return Payload(services, texts, b"", "")
-        return Payload(services, texts, await files[0].read(), _bare(files[0].content_type), files[0].filename)
+    parser = MultiPartParser(request.headers, request.stream(), max_files=8, max_fields=64, max_part_size=_FIELD_BYTES)
+    parser.spool_max_size = services.settings.max_body_bytes  # so no rows are written to a temporary file
+    files = []
+    for name, part in (await parser.parse()).multi_items():
+        if isinstance(part, str):
+            texts[name] = part
+            continue
+        content = await part.read()
+        await part.close()
+        if name in ("file", "data"):
+            files.append(Payload(services, texts, content, _bare(part.content_type), part.filename))
+        elif len(content) <= _FIELD_BYTES:  # as from curl -F spec=@spec.json
+            texts[name] = content.decode("utf-8-sig", "replace")
+        else:
+            raise TooLarge(f"The field {name!r} is over {_FIELD_BYTES:,} bytes. Rows go in 'file'.")
+    if texts.pop("file", ""):
+        raise DataError("The field 'file' holds text, not a file. With curl, write -F file=@rows.csv.")
+    if len(files) > 1:
+        raise DataError("Send one file at a time.")
+    return files[0] if files else Payload(services, texts, b"", "")
 
 
 def _bare(media_type: str | None) -> str:

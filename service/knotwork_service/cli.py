@@ -1,5 +1,6 @@
 """The `knotwork` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
+import gc
 import json
 import os
 from pathlib import Path
@@ -24,6 +25,7 @@ def serve(
     workers: Annotated[int | None, typer.Option(help="Processes; one by default.")] = None,
 ) -> None:
     """Run the HTTP service. These and all other settings are also KNOTWORK_* variables."""
+    gc.disable()  # imports make no garbage, and looking for it would take a tenth of the start
     from pydantic import ValidationError
 
     from knotwork.errors import explain
@@ -31,6 +33,8 @@ def serve(
     from knotwork_service.settings import Settings
     from knotwork_service.storage.disk import Disk
 
+    gc.freeze()
+    gc.enable()
     given = {"HOST": host, "PORT": port, "DATA_DIR": data_dir, "WORKERS": workers}
     os.environ.update({f"KNOTWORK_{name}": str(value) for name, value in given.items() if value is not None})
     try:

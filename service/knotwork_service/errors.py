@@ -5,6 +5,7 @@ from http import HTTPStatus
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
@@ -49,6 +50,7 @@ class CannotStore(Exception): ...
 
 _STATUSES: dict[type[Exception], int] = {
     ClientDisconnect: 400,
+    MultiPartException: 400,
     Cancelled: 400,
     KeyNeeded: 401,
     Foreign: 403,

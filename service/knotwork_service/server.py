@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from threading import Thread
 
@@ -18,9 +19,9 @@ from knotwork_service.warmup import warm_up
 
 
 def run(settings: Settings) -> None:
-    with TemporaryDirectory(prefix="knotwork-metrics-") as metrics:
+    with ExitStack() as stack:
         if settings.workers > 1:
-            os.environ[SHARED_METRICS] = metrics
+            os.environ[SHARED_METRICS] = stack.enter_context(TemporaryDirectory(prefix="knotwork-metrics-"))
         uvicorn.run(
             f"{__name__}:start_worker",
             factory=True,

@@ -121,7 +121,7 @@ def test_a_bad_call_is_a_problem_that_names_the_cause(api, request_, naming):
 def test_the_frameworks_own_errors_are_problems_too(api):
     refused(api.get("/nowhere"), 404)
     refused(api.get("/fit"), 405)
-    refused(api.post("/fit", content="x", headers={"Content-Type": "multipart/form-data"}), 400)
+    assert "boundary" in refused(api.post("/fit", content="x", headers={"Content-Type": "multipart/form-data"}), 400)
     assert "limit" in refused(api.get("/models?limit=nan"), 422)
 
 

@@ -169,3 +169,9 @@ def test_the_cache_drops_what_was_used_longest_ago():
 
 def test_a_pickle_is_not_a_model(api):
     assert "not valid JSON" in refused(api.post("/models", content=pickle.dumps({"format": 1})), 422)
+
+
+def test_an_import_whose_numbers_make_no_sense_is_refused(api):
+    exported = knotwork.fit({"method": "gam", "formula": "wage ~ s(age)"}, ROWS).model_dump(mode="json")
+    exported["estimator"]["covariance"][0][0] = -1.0
+    assert "not a valid model" in refused(api.post("/models", json=exported), 422)

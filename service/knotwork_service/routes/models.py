@@ -1,9 +1,10 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from knotwork import Model
+from knotwork import Model, SpecError
 from knotwork.records import Record
 from knotwork.sql import Dialect, to_sql
 from knotwork_service.calls import receive
@@ -77,8 +78,19 @@ async def import_model(request: Request, services: Given) -> ModelDescription:
     """Store an exported model under a new id."""
     payload = await receive(request)
     name = payload.fields(Naming).name
-    stored = await run_in_threadpool(lambda: services.models.add(Model.load(payload.json()), name=name))
+    stored = await run_in_threadpool(lambda: services.models.add(_checked(payload.json()), name=name))
     return describe(stored.model, stored.about, [name] if name else [])
+
+
+def _checked(exported: Any) -> Model:
+    """Loading checks shapes and ranges. Whether the numbers make sense together shows only in use."""
+    model = Model.load(exported)
+    try:
+        with np.errstate(all="ignore"):
+            model.summary()
+    except (ValueError, ArithmeticError):
+        raise SpecError("This is not a valid model: its numbers cannot have come from a fit.") from None
+    return model
 
 
 @router.put("/names/{name}")
