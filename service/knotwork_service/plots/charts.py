@@ -102,8 +102,8 @@ class Layer:
 
 
 def panel(x: Axis, y: Axis, layers: Sequence[Layer], size: Size = WIDE, title: str = "") -> Chart:
-    """Categories belong on the y axis, where long labels can be read. Many of them make it taller."""
-    width, height = size[0], max(size[1], 15 * len(y.levels)) if y.levels else size[1]
+    """Categories belong on the y axis, where long labels can be read. Their number then bounds the height."""
+    width, height = size[0], min(max(size[1], 15 * len(y.levels)), 60 * len(y.levels)) if y.levels else size[1]
     axes = {"x": x, "x2": x, "y": y, "y2": y}
     channels = {"x": x.encoding("x", width), "y": y.encoding("y", height)}
     channels |= {name: {"field": name} for name in ("x2", "y2", "text")}

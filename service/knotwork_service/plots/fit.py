@@ -46,7 +46,10 @@ def fit_panel(model: Model, frame: Frame, size: Size, title: str = "") -> tuple[
     """Curves, level means or a surface where the inputs allow, and otherwise observed against fitted."""
     inputs = grids.input_columns(model).values()
     numbers, categories = [each for each in inputs if not each.levels], [each for each in inputs if each.levels]
+    factors = {name for v in model.variables if v.levels and v.kind != "boolean" for name in v.node.columns}
     match numbers, categories:
+        case _ if any(each.name in factors for each in numbers):  # as in x + factor(x), which has no curve
+            drawing = _observed_against_fitted(model, frame, size)
         case [x], []:
             drawing = _curves(model, frame, size, x, None)
         case [x], [by] if len(by.levels) <= len(PALETTE):
@@ -173,7 +176,7 @@ def _response_axis(model: Model) -> Axis:
 
 
 def _evaluate(model: Model, cells: grids.Setting, with_band: bool = True) -> _Fit:
-    """NaN where the model is undefined, as between the levels of `factor(x)`."""
+    """NaN where the model is undefined, as `log(x^2 - 1)` is around zero."""
     estimator = model.estimator
     columns, defined = grids.read(model.variables, cells, range(len(model.variables)))
     gaps = np.where(defined, 0, np.nan)

@@ -30,7 +30,9 @@ def residuals_chart(model: Model, found: Diagnostics) -> Chart:
             panel(across, up, [marks.guides(y=[0]), *layers], SMALL, "Leverage, and the most influential rows")
         )
     note = "Under a good model the residuals are standard normal, with no pattern."
-    if len(fitted) < found.n:
+    if np.isnan(residuals).all():
+        note = "The fit passes through every row, so it has no residuals to show."
+    elif len(fitted) < found.n:
         note += f" Grey dots are a sample of {len(fitted):,} of the {found.n:,} rows."
     return model_figure(model, [*panels, _autocorrelation(found)], note, columns=2)
 

@@ -113,7 +113,7 @@ byId("copy").onclick = action(async () => {
 byId("save").onsubmit = action(async (event) => {
   event.preventDefault();
   const name = event.target.elements.name.value.trim() || null;
-  const stored = await json({ path: "fit", body: { ...call.body, name } });
+  const stored = await json({ path: "fit", body: { spec: currentSpec(), dataset, name } });
   event.target.reset();
   await listModels(showModel);
   showModel(stored);
