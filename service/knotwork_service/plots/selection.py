@@ -58,7 +58,7 @@ def cross_validation_chart(study: CrossValidation) -> Chart:
         drawn = _ranking([label(each) or _label(each.spec) for each in results], results, best, study.measure)
     note = f"The lowest error is at {label(best)}. " * bool(varied)
     note += f"The simplest within one standard error is {label(study.simplest)}. " * (study.simplest != best)
-    return figure([drawn], f"Cross-validation of the {method_name(best.spec.method)}", note + _scope(study))
+    return figure([drawn], f"Cross-validation: {method_name(best.spec.method)}", note + _scope(study))
 
 
 def comparison_chart(study: Comparison, table: Table, run: Run) -> Chart:

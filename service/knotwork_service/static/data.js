@@ -9,6 +9,10 @@ const reading = byId("reading").querySelector("form");
 // The server keeps no file names, so this browser remembers them.
 const nameOf = (id) => localStorage.getItem(`knotwork-${id}`);
 
+function revealOptionsNamedIn(message) {
+  byId("reading").open ||= [...reading.elements].some(({ name }) => message.includes(name));
+}
+
 /** `onChoice(dataset, example)` hears of each choice. The data set is undefined once there is none. */
 export function startData(onChoice) {
   let datasets = [];
@@ -56,9 +60,9 @@ export function startData(onChoice) {
     lastFile = file;
     try {
       await choose((await upload(file, file.name, new FormData(reading))).id);
+      revealOptionsNamedIn(byId("data-notes").textContent);
     } catch (error) {
-      const options = [...reading.elements].map(({ name }) => name);
-      byId("reading").open ||= options.some((name) => error.message.includes(name));
+      revealOptionsNamedIn(error.message);
       throw error;
     }
   });

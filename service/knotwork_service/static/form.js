@@ -37,13 +37,13 @@ export function startForm(onChange) {
 export function useColumns(dataset, spec) {
   form.hidden = !dataset;
   if (!dataset) return;
-  columns = dataset.columns.filter(({ type }) => type !== "other");
+  columns = dataset.columns;
   const names = columns.map(({ name }) => name);
   const numbers = columns.filter(isNumeric).map(({ name }) => name);
   for (const select of [fields.x, fields.y]) select.replaceChildren(...options(names));
   byId("columns").textContent = `Terms: s(x), te(x, z), ns(x, 4), re(g). Columns: ${names.map(quoted).join(", ")}.`;
   fields.y.value = columns.findLast(({ type }) => type === "number")?.name ?? names.at(-1);
-  fields.x.value = [...numbers, ...names].find((name) => name !== fields.y.value);
+  fields.x.value = [...numbers, ...names].find((name) => name !== fields.y.value) ?? names[0];
   useSpec(spec ?? { method: "smoothing_spline" });
 }
 
