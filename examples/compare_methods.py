@@ -19,8 +19,8 @@ with Client(url) as client:
 
 print("Mean squared error; the noise alone gives 0.25.")
 print(f"{'method':18}{'edf':>6}{'training':>10}{'held out':>10}   behind the best")
-for each in sorted(reply["results"], key=lambda each: each["score"]):
-    errors = f"{each['training_score']:10.3f}{each['score']:10.3f}"
-    behind = f"{each['difference']:.3f} ± {each['difference_se']:.3f}"
-    print(f"{each['spec']['method']:18}{each['edf']:6.1f}{errors}   {behind}")
-print("Recommended:", reply["recommended"]["spec"]["method"])
+for each in sorted(reply.results, key=lambda each: each.score):
+    errors = f"{each.training_score:10.3f}{each.score:10.3f}"
+    behind = f"{each.difference:.3f} ± {each.difference_se:.3f}"
+    print(f"{each.spec.method:18}{each.edf:6.1f}{errors}   {behind}")
+print("Recommended:", reply.recommended.spec.method)

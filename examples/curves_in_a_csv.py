@@ -30,16 +30,16 @@ def report(client, dataset):
     numbers = [column.name for column in dataset.columns if column.type == "number" and column.name != options.y]
     columns = options.x or numbers
     specs = [gam(columns, []), *(gam(columns, [name]) for name in columns)]
-    lines, *curves = client.compare(specs, dataset)["results"]
-    scores = {name: each["score"] for name, each in zip(columns, curves, strict=True) if not each["error"]}
+    lines, *curves = client.compare(specs, dataset).results
+    scores = {name: each.score for name, each in zip(columns, curves, strict=True) if not each.error}
     reply = client.compare([gam(columns, []), gam(columns, scores)], dataset)
 
-    print(f"Held-out mean squared error on {reply['n']} rows:")
-    for label, each in zip(("linear", "GAM"), reply["results"], strict=True):
-        print(f"  {label:20}", each["error"] or f"{each['score']:.4g} ± {each['se']:.2g}")
+    print(f"Held-out mean squared error on {reply.n} rows:")
+    for label, each in zip(("linear", "GAM"), reply.results, strict=True):
+        print(f"  {label:20}", each.error or f"{each.score:.4g} ± {each.se:.2g}")
     print("Change in the linear model's error when one column may curve:")
     for name in sorted(scores, key=scores.get):
-        print(f"  {name:20} {scores[name] / lines['score'] - 1:+.1%}")
+        print(f"  {name:20} {scores[name] / lines.score - 1:+.1%}")
     if straight := [name for name in columns if name not in scores]:
         print("These cannot take a curve:", ", ".join(straight))
 

@@ -19,6 +19,6 @@ with Client(url) as client:
     reply = client.compare([{"method": "gam", "formula": formula} for formula in formulas], rows)
 
 print("Held-out mean squared error; the noise alone gives 0.25.")
-for each in reply["results"]:
-    print(f"{each['spec']['formula']:32}{each['score']:7.3f} ± {each['se']:.3f}")
-print("Recommended:", reply["recommended"]["spec"]["formula"])
+for each in reply.results:
+    print(f"{each.spec.formula:32}{each.score:7.3f} ± {each.se:.3f}")
+print("Recommended:", reply.recommended.spec.formula)

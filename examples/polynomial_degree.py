@@ -19,7 +19,7 @@ with Client(url) as client:
     reply = client.cross_validate(spec, rows, grid={"degree": list(range(1, 16))})
 
 print("degree  training  held out")
-for each in reply["results"]:
-    print(f"{each['params']['degree']:6}{each['training_score']:10.3f}{each['score']:10.3f} ± {each['se']:.3f}")
-print("Lowest error: degree", reply["best"]["params"]["degree"])
-print("Simplest within one standard error: degree", reply["simplest"]["params"]["degree"])
+for each in reply.results:
+    print(f"{each.params['degree']:6}{each.training_score:10.3f}{each.score:10.3f} ± {each.se:.3f}")
+print("Lowest error: degree", reply.best.params["degree"])
+print("Simplest within one standard error: degree", reply.simplest.params["degree"])

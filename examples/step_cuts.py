@@ -21,5 +21,5 @@ with Client(url) as client:
 print("Held-out mean squared error; the noise alone gives 0.09.")
 print("bins", *(f"{placement:>9}" for placement in grid["placement"]))
 for bins in grid["bins"]:
-    print(f"{bins:4}", *(f"{each['score']:9.3f}" for each in reply["results"] if each["params"]["bins"] == bins))
-print("Best: {bins} bins, {placement} placement".format(**reply["best"]["params"]))
+    print(f"{bins:4}", *(f"{each.score:9.3f}" for each in reply.results if each.params["bins"] == bins))
+print("Best: {bins} bins, {placement} placement".format(**reply.best.params))
