@@ -26,7 +26,8 @@ from knotwork_service.tables import Reading, ReadOptions, read_table
 
 JSON = "application/json"
 MULTIPART = "multipart/form-data"
-_UNSTATED = ("", "application/x-www-form-urlencoded", "text/plain")  # what curl and fetch send unless told
+_CURL_DEFAULT = "application/x-www-form-urlencoded"
+_UNSTATED = ("", _CURL_DEFAULT, "text/plain")  # what curl and fetch send unless told
 _FIELD_BYTES = 2**20
 _CELL = {"type": ["number", "string", "boolean", "null"]}
 _COLUMNS = {"type": "object", "title": "Columns", "additionalProperties": {"type": "array", "items": _CELL}}
@@ -82,6 +83,8 @@ class Payload:
     def frame(self, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
         if not self.content:
             raise DataError("There is no file. Send it as the body, or as the form field 'file'.")
+        if self.media_type == _CURL_DEFAULT and b"\n" not in self.content:
+            raise DataError("The file has no line breaks. curl -d removes them; use --data-binary or -F file=@...")
         media_type = None if self.media_type in _UNSTATED else self.media_type
         limits = self.services.settings.table_limits
         return read_table(self.content, media_type, self.filename, options, limits)

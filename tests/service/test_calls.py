@@ -118,6 +118,12 @@ def test_a_bad_call_is_a_problem_that_names_the_cause(api, request_, naming):
     assert naming in refused(api.post("/fit", **request_), 422)
 
 
+def test_a_file_that_curl_has_flattened_is_refused(api):
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert "--data-binary" in refused(api.post("/datasets", content=CSV.replace(b"\n", b""), headers=headers), 422)
+    assert ok(api.post("/datasets", content=CSV, headers=headers))["rows"] == 120
+
+
 def test_the_frameworks_own_errors_are_problems_too(api):
     refused(api.get("/nowhere"), 404)
     refused(api.get("/fit"), 405)
