@@ -145,6 +145,8 @@ def _from_series(name: str, series: pl.Series) -> Column:
         return _numeric(series.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY, "date")
     if series.dtype.is_numeric() or isinstance(series.dtype, pl.Boolean | pl.Null):
         return _numeric(series.cast(pl.Float64).to_numpy(), "boolean" if series.dtype == pl.Boolean else "number")
+    if isinstance(series.dtype, pl.Struct) and len(series.dtype.fields) == 1:  # a reader's reason for refusing it
+        raise DataError(f"Column {name!r} holds {series.dtype.fields[0].name}.")
     if not isinstance(series.dtype, pl.String | pl.Categorical | pl.Enum):
         raise DataError(f"Column {name!r} holds {series.dtype}; use numbers, text, booleans or dates.")
     levels = series.unique().drop_nulls().cast(pl.String).sort()

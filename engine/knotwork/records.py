@@ -37,7 +37,7 @@ class Notice(Record):
 def read_only(array: NDArray[_Scalar]) -> NDArray[_Scalar]:
     """A view that cannot be written. Kernels compile once per array type, and this flag is part of the type."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -49,11 +49,11 @@ def require(condition: object, complaint: str) -> None:
 
 def _array(value: Any, dtype: type[np.generic], dimensions: int) -> NDArray[Any]:
     array = np.asarray(value)
-    if array.size == 0 and array.ndim < dimensions:  # JSON cannot tell an empty matrix from an empty list
-        array = array.reshape((0,) * dimensions)
-    kinds = "iuf" if dtype is np.float64 or array.size == 0 else "iu"
-    require(array.dtype.kind in kinds and array.ndim == dimensions, f"must be a {dimensions}-d array of numbers")
-    require(np.isfinite(array).all(), "must hold finite numbers only")
+    if array.size == 0:  # JSON cannot tell an empty matrix from an empty list
+        array = np.empty(array.shape + (0,) * (dimensions - array.ndim), dtype)
+    if array.ndim != dimensions or array.dtype.kind not in ("iuf" if dtype is np.float64 else "iu"):
+        raise ValueError(f"must be a {dimensions}-d array of numbers")
+    require(np.count_nonzero(np.isfinite(array)) == array.size, "must hold finite numbers only")
     return read_only(np.ascontiguousarray(array, dtype))
 
 

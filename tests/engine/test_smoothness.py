@@ -7,8 +7,8 @@ from scipy import stats
 
 import knotwork
 from knotwork.additive import problem
+from knotwork.additive.algebra import WorkingModel
 from knotwork.additive.smooth_tests import mixture_tail
-from knotwork.additive.solving.algebra import WorkingModel
 from knotwork.additive.solving.criteria import Criterion
 from knotwork.families import FAMILIES
 from tests.engine.simulate import respond

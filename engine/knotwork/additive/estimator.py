@@ -158,8 +158,7 @@ def _evaluate(
     variance = None if covariance is None else np.empty(rows)
 
     def evaluate(part: slice) -> None:
-        for chunk in design.chunks(part):
-            bands = design.bands([x[chunk] for x in columns], chunk.stop - chunk.start)
+        for chunk, _, bands in design.chunks(columns, part):
             for product, each in zip(products, coefficients, strict=True):
                 product[chunk] = bands.times(each)
             if variance is not None and covariance is not None:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from knotwork.additive.algebra import OVERFLOW, Solution, cholesky
 from knotwork.additive.design.bands import PADDING, whole_gram
 from knotwork.additive.design.margins import Spline
 from knotwork.additive.estimator import Additive
@@ -15,7 +16,6 @@ from knotwork.additive.problem import Training, pose, residuals, solve
 from knotwork.additive.quantiles import fit_quantiles
 from knotwork.additive.sizing import larger_sizes
 from knotwork.additive.solving import passes
-from knotwork.additive.solving.algebra import Solution, cholesky
 from knotwork.additive.solving.irls import Estimate, Problem
 from knotwork.additive.solving.restrictions import Shrinkage
 from knotwork.additive.solving.rows import Rows, RowsInMemory
@@ -53,7 +53,7 @@ def fit_additive(
             break
     errors = residuals(problem, estimate)
     if not math.isfinite(sum(errors)):
-        raise DataError("The fitted values overflow. Use fewer terms, or transform columns that have extreme values.")
+        raise DataError(OVERFLOW)
     estimate = _with_expected_weights(problem, estimate)
     edf = problem.restriction.edf(estimate.working, estimate.solution)
     metrics = measure(problem, estimate, survey, errors, edf.sum() - estimate.aliased.sum(), training)
@@ -69,7 +69,7 @@ def fit_additive(
         family_name=spec.family,
         family_shape=estimate.dispersion.family.shape,
         terms=tuple(problem.layout.terms),
-        offsets=tuple(formula.uses.index(use) for use in formula.offsets),
+        offsets=tuple(formula.places[use] for use in formula.offsets),
         coefficients=estimate.coefficients,
         covariance=covariance,
         penalty=estimate.solution.penalty,

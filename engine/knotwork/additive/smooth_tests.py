@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from knotwork.additive.solving.algebra import cholesky
+from knotwork.additive.algebra import cholesky
 from knotwork.records import Matrix, Vector
 
 

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from scipy.linalg import cho_solve
 from scipy.special import ndtr, stdtr
 
+from knotwork.additive.algebra import cholesky
 from knotwork.additive.smooth_tests import test_penalised, test_smooth
-from knotwork.additive.solving.algebra import cholesky
 from knotwork.records import Matrix, Record, StoredIndices, StoredVector, Vector, require
 from knotwork.results import Coefficient, SmoothTest
 

@@ -45,6 +45,7 @@ _GRAMMAR = rf"""
     NAME: /{_NAME}/
     %ignore /\s+/
 """
+_PLAIN_NAME = re.compile(_NAME)
 _TRUTHS = {"TRUE": 1.0, "FALSE": 0.0, "True": 1.0, "False": 0.0, "true": 1.0, "false": 0.0}
 _DEEPEST = 60  # well inside Python's recursion limit
 
@@ -61,6 +62,9 @@ class Node:
     position: int = field(default=0, compare=False)
     depth: int = field(default=0, compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
     @property
     def number(self) -> float:
         return _TRUTHS[self.word] if self.kind == "truth" else float(self.word)
@@ -71,7 +75,7 @@ class Node:
         parts = [arg.text for arg in self.args]
         match self.kind:
             case "name":
-                plain = re.fullmatch(_NAME, self.word) and self.word not in _TRUTHS
+                plain = _PLAIN_NAME.fullmatch(self.word) and self.word not in _TRUTHS
                 return self.word if plain else _quote(self.word, "`")
             case "text":
                 return _quote(self.word, '"')

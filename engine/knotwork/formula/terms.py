@@ -39,6 +39,7 @@ _OUR_SPELLING = {
     "lo": "Write s(x), or use the method 'loess'.",
 }
 _MOST_TERMS = 1000
+_MOST_FACTORS = 8
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ class Component:
     uses: tuple[Use, ...]
     basis: bases.Basis | None = None
     by: Use | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.call)
 
     @property
     def is_smooth(self) -> bool:
@@ -78,6 +82,11 @@ class Formula:
         """Every variable that the right side needs, once each."""
         inner = (use for product in self.products for part in product for use in (*part.uses, part.by) if use)
         return tuple(dict.fromkeys((*inner, *self.offsets)))
+
+    @cached_property
+    def places(self) -> dict[Use, int]:
+        """Each use's place among a frame's or a model's variables."""
+        return {use: place for place, use in enumerate(self.uses)}
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
@@ -173,7 +182,9 @@ def _multiply(left: Product, right: Product, node: Node) -> Product:
     if any(part.is_smooth or part.uses[0].role == "offset" for part in (*left, *right)):
         reason = "Smooths and offsets cannot be multiplied. Write s(x, by=g) or te(x, z)."
         raise Misplaced(reason, node.position)
-    return tuple(dict.fromkeys((*left, *right)))
+    if len(product := tuple(dict.fromkeys((*left, *right)))) > _MOST_FACTORS:
+        raise Misplaced(f"A product may have at most {_MOST_FACTORS} factors.", node.position)
+    return product
 
 
 def _expression(node: Node) -> Node:

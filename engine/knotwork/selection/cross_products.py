@@ -61,7 +61,6 @@ def outcomes_from_sums(specs: Sequence[Spec], table: Table, folds: Folds, run: R
     layout = Layout(parametric.terms)
     if parametric.warnings or folds.count * layout.size**2 > _MOST_NUMBERS:
         return nothing
-    layout.design.chunk_rows //= 4  # larger chunks of many powers spend more on fresh memory than on sums
     order, sizes = np.arange(layout.size), np.full(len(specs), layout.size)
     if isinstance(top, PolynomialSpec) and isinstance(margin := layout.terms[1].margins[0], Polynomials):
         degrees = np.append(0, sum(factor.degrees for factor in margin.factors))

@@ -63,7 +63,7 @@ def kronecker(matrices: Iterable[Matrix]) -> Matrix:
 
 
 def size_of(margins: Sequence[Margin]) -> int:
-    return math.prod(margin.size for margin in margins)
+    return math.prod([margin.size for margin in margins])
 
 
 class Design:
@@ -85,12 +85,19 @@ class Design:
         """A padded accumulator."""
         return np.zeros((self.size + PADDING,) * dimensions)
 
-    def chunks(self, rows: slice) -> Iterator[slice]:
+    def chunks(self, columns: Sequence[Vector], rows: slice) -> Iterator[tuple[slice, list[Vector], Bands]]:
+        """Each chunk's rows, columns and bands. The next chunk overwrites the bands, since fresh memory is slow."""
+        bands = None
         for start in range(rows.start, rows.stop, self.chunk_rows):
-            yield slice(start, min(start + self.chunk_rows, rows.stop))
+            count = min(self.chunk_rows, rows.stop - start)
+            own = [x[start : start + count] for x in columns]
+            bands = self.bands(own, count, bands if count == self.chunk_rows else None)
+            yield slice(start, start + count), own, bands
 
-    def bands(self, columns: Sequence[Vector], rows: int) -> Bands:
-        bands = _blank(self._widths, rows)
+    def bands(self, columns: Sequence[Vector], rows: int, used: Bands | None = None) -> Bands:
+        if used:
+            used.values.fill(0)
+        bands = used or _blank(self._widths, rows)
         for margins, place, own in zip(self.blocks, self.places, self._bands, strict=True):
             _fill(margins, columns, place.start, bands.values[own], bands.starts[own])
         return bands

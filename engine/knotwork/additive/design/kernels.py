@@ -77,18 +77,23 @@ def spline_bands(x: Vector, pieces: Matrix, table: Values, first: int, values: V
 @kernel
 def polynomial_bands(x: Vector, centre: float, recurrence: Matrix, degrees: Indices, values: Values) -> None:
     """Multiply each column by the orthogonal polynomial in x of its degree."""
-    rows = len(x)
-    polynomials = np.ones((recurrence.shape[1] + 1, rows))
-    for degree in range(recurrence.shape[1]):
-        shift, inverse_norm = recurrence[0, degree], 1 / recurrence[1, degree]
-        earlier, last_norm = max(degree - 1, 0), recurrence[1, degree - 1] if degree else 0.0
-        for row in range(rows):
-            raised = (x[row] - centre - shift) * polynomials[degree, row]
-            polynomials[degree + 1, row] = (raised - last_norm * polynomials[earlier, row]) * inverse_norm
-    for column in range(len(degrees)):
-        band, lane, degree = column // LANES, column % LANES, degrees[column]
-        for row in range(rows):
-            values[band, row, lane] *= polynomials[degree, row]
+    polynomials = np.ones((recurrence.shape[1] + 1, _BLOCK))
+    for block in range(0, len(x), _BLOCK):
+        own = x[block : block + _BLOCK]
+        for degree in range(recurrence.shape[1]):
+            shift, inverse_norm = recurrence[0, degree], 1 / recurrence[1, degree]
+            last_norm = recurrence[1, degree - 1] if degree else 0.0
+            earlier, latest, new = polynomials[max(degree - 1, 0)], polynomials[degree], polynomials[degree + 1]
+            for row in range(len(own)):
+                new[row] = ((own[row] - centre - shift) * latest[row] - last_norm * earlier[row]) * inverse_norm
+        for column in range(len(degrees)):
+            band, lane, factor = (
+                values[column // LANES, block:],
+                np.uint32(column % LANES),
+                polynomials[degrees[column]],
+            )
+            for row in range(len(own)):
+                band[row, lane] *= factor[row]
 
 
 @kernel

@@ -11,6 +11,8 @@ from knotwork.additive.design.bands import Design, consecutive, size_of
 from knotwork.additive.design.margins import Levels, Margin
 from knotwork.records import Matrix, Record, StoredMatrix, Vector, require
 
+_SMALL = 100  # columns
+
 
 class Term(Record):
     """The columns B @ kron(I, constraint), where B is the product of the margins.
@@ -53,13 +55,24 @@ class Layout:
         self.places = consecutive([term.size for term in terms])
         self.size: int = self.places[-1].stop
 
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, slice, Matrix]]:
+        """Z's blocks, each with the banded and the model's columns that it repeats along. A small Z is one block."""
+        blocks = list(zip(self.design.places, self.places, (term.constraint for term in self.terms), strict=True))
+        if self.design.size > _SMALL or any(term.copies > 1 for term in self.terms):
+            return blocks
+        whole = np.zeros((self.design.size, self.size))
+        for banded, own, block in blocks:
+            whole[banded, own] = block
+        return [(slice(None), slice(None), whole)]
+
     def constrain(self, banded: Matrix) -> Matrix:
         """Z.T @ banded, for a vector or a matrix."""
-        return self._apply(banded, self.design.places, [term.constraint.T for term in self.terms])
+        return _stacked([_times_each(block.T, banded[place]) for place, _, block in self._blocks])
 
     def expand(self, coefficients: Matrix) -> Matrix:
         """Z @ coefficients, for a vector or a matrix."""
-        return self._apply(coefficients, self.places, [term.constraint for term in self.terms])
+        return _stacked([_times_each(block, coefficients[place]) for _, place, block in self._blocks])
 
     def constrain_both(self, gram: Matrix) -> Matrix:
         return self.constrain(self.constrain(gram).T)
@@ -79,9 +92,13 @@ class Layout:
         """X itself, for a grid or a few rows only."""
         return self.constrain(self.design.dense(columns, rows).T).T
 
-    def _apply(self, array: Matrix, places: list[slice], blocks: list[Matrix]) -> Matrix:
-        parts = [
-            (block @ array[place].reshape(term.copies, block.shape[1], -1)).reshape(-1, *array.shape[1:])
-            for term, place, block in zip(self.terms, places, blocks, strict=True)
-        ]
-        return np.concatenate(parts)
+
+def _times_each(block: Matrix, array: Matrix) -> Matrix:
+    """kron(I, block) @ array"""
+    if len(array) == block.shape[1]:
+        return block @ array
+    return (block @ array.reshape(len(array) // block.shape[1], block.shape[1], -1)).reshape(-1, *array.shape[1:])
+
+
+def _stacked(parts: list[Matrix]) -> Matrix:
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]

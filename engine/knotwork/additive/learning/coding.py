@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from knotwork.additive.algebra import complement
 from knotwork.additive.design.margins import Levels, Margin, Polynomials, Recurrence, Spline, orthonormal_recurrence
 from knotwork.additive.learning.knots import place_knots, require_distinct
 from knotwork.bases import Knotted, NaturalSpline, Piecewise, Polynomial, Step
 from knotwork.errors import DataError, LimitError
-from knotwork.formula.expressions import describe
 from knotwork.formula.terms import Component
 from knotwork.frame import Frame
 from knotwork.records import Matrix, Notice, Vector
@@ -41,9 +41,8 @@ class Coding:
 
 
 def code_levels(label: str, index: int, variable: Variable, has_reference: bool) -> Coding:
-    if has_reference and len(variable.levels) == 1:
-        raise DataError(f"{describe(variable.node)} is {variable.levels[0]!r} in every row. Leave it out.")
-    margin = Levels(variable=index, count=len(variable.levels), skipped=1 if has_reference else 0)
+    # A lone level keeps its column, which is then aliased as a constant number's would be.
+    margin = Levels(variable=index, count=len(variable.levels), skipped=1 if has_reference and variable.high else 0)
     names = [label + level for level in variable.levels[margin.skipped :]]
     return Coding(margin, np.ones((1, 1)), names, np.ones((1, 1)))
 
@@ -113,8 +112,7 @@ def _code_spline(label: str, basis: Knotted, index: int, frame: Frame) -> Coding
         return _as_truncated_powers(Coding(spline, constraint, [], constraint, None, warnings), spline, variable)
     if natural:  # the same reflections as R's, so that the columns are R's too
         lower, upper = spline.derivatives()
-        curvature = np.column_stack([lower[2, 0, 1:], upper[2, -1, 1:]])
-        constraint = constraint @ np.linalg.qr(curvature, mode="complete").Q[:, 2:]
+        constraint = constraint @ complement(np.array([lower[2, 0, 1:], upper[2, -1, 1:]]).T)
     suffixes: Sequence[object] = range(1, constraint.shape[1] + 1)
     if isinstance(basis, Step):
         suffixes = [f"[{low},{high})" for low, high in pairwise([*(_brief(variable, k) for k in knots), "Inf"])]

@@ -1,5 +1,8 @@
 """Where knots go."""
 
+import math
+from itertools import pairwise
+
 import numpy as np
 
 from knotwork.additive.learning.adaptive import adaptive_knots
@@ -17,20 +20,27 @@ def sorted_distinct(x: Vector) -> Vector:
     return ordered[: _squeeze(ordered)]
 
 
+@kernel
 def even_quantiles(ordered: Vector, count: int) -> Vector:
     """R's type 7 quantiles at `count` even probabilities from 0 to 1."""
-    below, fraction = np.divmod(np.arange(count) * (len(ordered) - 1), count - 1)
-    low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
-    quantiles: Vector = low + (high - low) * (fraction / (count - 1))
+    quantiles = np.empty(count)
+    for step in range(count):
+        below, fraction = divmod(step * (len(ordered) - 1), count - 1)
+        low, high = ordered[below], ordered[min(below + 1, len(ordered) - 1)]
+        quantiles[step] = low + (high - low) * (fraction / (count - 1))
     return quantiles
 
 
 def require_distinct(x: Vector, variable: Variable, needed: int, term: str, size: str) -> None:
-    if len(sorted_distinct(x[: 8 * needed])) < needed and (found := len(sorted_distinct(x))) < needed:
-        raise DataError(
-            f"{describe(variable.node)} has {found} distinct value{'s' * (found > 1)}, but {term} needs {needed}. "
-            f"Lower {size}, or use factor({variable.expression})."
-        )
+    if len(set(x[: 2 * needed].tolist())) < needed and (found := len(sorted_distinct(x))) < needed:
+        raise too_few_values(variable, found, needed, term, size)
+
+
+def too_few_values(variable: Variable, found: int, needed: int, term: str, size: str) -> DataError:
+    return DataError(
+        f"{describe(variable.node)} has {found} distinct value{'s' * (found > 1)}, but {term} needs {needed}. "
+        f"Lower {size}, or use factor({variable.expression})."
+    )
 
 
 def place_knots(
@@ -75,9 +85,8 @@ def _listed(basis: Knotted, variable: Variable) -> Vector:
 
 def _are_inside(knots: Vector, variable: Variable, basis: Knotted) -> bool:
     """Whether the knots increase strictly within the range. The last step may hold the maximum alone."""
-    high = np.nextafter(variable.high, np.inf) if isinstance(basis, Step) else variable.high
-    edges = np.concatenate(([variable.low], knots, [high]))
-    return bool((edges[1:] > edges[:-1]).all())
+    high = math.nextafter(variable.high, math.inf) if isinstance(basis, Step) else variable.high
+    return all(low < high for low, high in pairwise([variable.low, *knots.tolist(), high]))
 
 
 @kernel

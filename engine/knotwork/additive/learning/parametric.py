@@ -17,8 +17,10 @@ from knotwork.formula.terms import Component, Formula, Product
 from knotwork.frame import Frame
 from knotwork.records import Matrix, Notice
 
-_Coded = dict[Component, Coding]
-"""A term's components: categories first, and otherwise in the formula's order."""
+_Coded = dict[int, Coding]
+"""A term's components by their rank in the formula: categories first, and otherwise in that order."""
+_Key = tuple[tuple[int, int], ...]
+"""Identifies a term's columns in R: each component's rank and number of columns."""
 
 
 @dataclass(frozen=True)
@@ -32,40 +34,40 @@ class Parametric:
 
 
 def learn_parametric(formula: Formula, frame: Frame, rows: int, most_columns: int) -> Parametric:
-    index = {use: i for i, use in enumerate(formula.uses)}
     products = _with_main_effects_of_by(formula, frame)
-    order = list(dict.fromkeys(part for each in formula.products + tuple(products) for part in each))
-    for part in order:
-        if isinstance(part.basis, Knotted):
-            own = index[part.uses[0]]
-            needed, size = max(part.basis.coefficient_count, 2), part.basis.size_field
-            require_distinct(frame.columns[own], frame.variables[own], needed, part.call.text, size)
+    parts = list(dict.fromkeys(part for each in products for part in each))
+    ranks = {part: rank for rank, part in enumerate(parts)}
+    indices = [[formula.places[use] for use in part.uses] for part in parts]
     numeric = {
-        part: code_numbers(part, [index[use] for use in part.uses], frame, rows, most_columns)
-        for part in order
-        if not part.is_smooth and not frame.variables[index[part.uses[0]]].levels
+        rank: _code_quantity(part, own, frame, rows, most_columns)
+        for rank, (part, own) in enumerate(zip(parts, indices, strict=True))
+        if not frame.variables[own[0]].levels
     }
+    coded: dict[_Key, _Coded] = {(): {}}
 
-    def code(part: Component, others: set[Component], earlier: list[Product]) -> Coding:
-        if part in numeric:
-            return numeric[part]
-        has_reference = not others or any(others <= set(each) for each in earlier)
-        return code_levels(part.call.text, index[part.uses[0]], frame.variables[index[part.uses[0]]], has_reference)
+    def code(rank: int, others: set[int]) -> Coding:
+        has_reference = not others or any(others <= earlier.keys() for earlier in coded.values())
+        return code_levels(parts[rank].call.text, indices[rank][0], frame.variables[indices[rank][0]], has_reference)
 
-    coded: list[_Coded] = [{}]
-    for place, each in enumerate(products):
-        parts = sorted(each, key=lambda part: (part in numeric, order.index(part)))
-        codings = {part: code(part, set(each) - {part}, products[:place]) for part in parts}
-        known = {_key(earlier) for earlier in coded}
-        if len(each) > 8 or not all(
-            _key(codings, dropped) in known for dropped in _shifted_subsets(codings) if dropped
-        ):
-            codings = {part: coding.unshifted() for part, coding in codings.items()}
-        coded.append(codings)
-        check_size(sum(size_of([c.margin for c in term.values()]) for term in coded), most_columns)
-    terms = [INTERCEPT, *(_term(codings, order) for codings in coded[1:])]
+    columns = 1
+    for each in products:
+        own = sorted((ranks[part] for part in each), key=lambda rank: (rank in numeric, rank))
+        codings = {rank: numeric.get(rank) or code(rank, set(own) - {rank}) for rank in own}
+        check_size(columns := columns + size_of([coding.margin for coding in codings.values()]), most_columns)
+        if not all(_key(codings, dropped) in coded for dropped in _shifted_subsets(codings) if dropped):
+            codings = {rank: coding.unshifted() for rank, coding in codings.items()}
+            check_size(size_of([coding.margin for coding in codings.values()]), most_columns)
+        coded[_key(codings)] = codings
+    terms = [_term(codings, parts) if codings else INTERCEPT for codings in coded.values()]
     warnings = tuple(warning for coding in numeric.values() for warning in coding.warnings)
-    return Parametric(terms, *_reporting(coded, terms, order), warnings)
+    return Parametric(terms, *_reporting(coded, terms), warnings)
+
+
+def _code_quantity(part: Component, indices: list[int], frame: Frame, rows: int, most_columns: int) -> Coding:
+    if isinstance(part.basis, Knotted):
+        needed, size = max(part.basis.coefficient_count, 2), part.basis.size_field
+        require_distinct(frame.columns[indices[0]], frame.variables[indices[0]], needed, part.call.text, size)
+    return code_numbers(part, indices, frame, rows, most_columns)
 
 
 def check_size(columns: int, most: int) -> None:
@@ -81,46 +83,44 @@ def _with_main_effects_of_by(formula: Formula, frame: Frame) -> list[Product]:
     products = [each for each in formula.products if not each[0].is_smooth]
     present = {each[0].uses[0].node for each in formula.products if len(each) == 1 and not each[0].by}
     for by in (each[0].by for each in formula.products):
-        if by and len(frame.variables[formula.uses.index(by)].levels) > 1 and by.node not in present:
+        if by and len(frame.variables[formula.places[by]].levels) > 1 and by.node not in present:
             products.append((Component(by.node, (by,)),))
             present.add(by.node)
     return sorted(products, key=len)
 
 
-def _term(codings: _Coded, order: list[Component]) -> Term:
+def _term(codings: _Coded, parts: list[Component]) -> Term:
     return Term(
-        label=":".join(part.call.text for part in sorted(codings, key=order.index)),
+        label=":".join(parts[rank].call.text for rank in sorted(codings)),
         margins=tuple(coding.margin for coding in codings.values()),
         constraint=kronecker([coding.constraint for coding in codings.values()]),
     )
 
 
-def _shifted_subsets(codings: _Coded) -> Iterator[tuple[Component, ...]]:
-    shifted = [part for part, coding in codings.items() if coding.shift is not None]
+def _shifted_subsets(codings: _Coded) -> Iterator[tuple[int, ...]]:
+    shifted = [rank for rank, coding in codings.items() if coding.shift is not None]
     return (subset for size in range(len(shifted) + 1) for subset in combinations(shifted, size))
 
 
-def _key(codings: _Coded, dropped: tuple[Component, ...] = ()) -> tuple[tuple[Component, int], ...]:
-    """Identifies a term's columns in R."""
-    return tuple((part, len(coding.names)) for part, coding in codings.items() if part not in dropped)
+def _key(codings: _Coded, dropped: tuple[int, ...] = ()) -> _Key:
+    return tuple((rank, len(coding.names)) for rank, coding in codings.items() if rank not in dropped)
 
 
-def _reporting(coded: list[_Coded], terms: list[Term], order: list[Component]) -> tuple[list[str], Matrix]:
+def _reporting(coded: dict[_Key, _Coded], terms: list[Term]) -> tuple[list[str], Matrix]:
     """A product of shifted columns multiplies out into R's columns of its own term and of the lower ones."""
-    places = dict(zip(map(_key, coded), consecutive([term.size for term in terms]), strict=True))
-    matrix = np.zeros((sum(term.size for term in terms),) * 2)
-    matrix[0, 0] = 1
+    places = dict(zip(coded, consecutive([term.size for term in terms]), strict=True))
+    matrix = np.eye(sum(term.size for term in terms))
     names, rows = [INTERCEPT.label], [0]
-    for codings in coded[1:]:
-        own = places[_key(codings)]
+    for key, codings in list(coded.items())[1:]:
+        own = places[key]
         for dropped in _shifted_subsets(codings):
-            factors = [_factor(coding, part in dropped) for part, coding in codings.items()]
+            factors = [_factor(coding, rank in dropped) for rank, coding in codings.items()]
             matrix[places[_key(codings, dropped)], own] = kronecker(factors)
-        slowest_first = sorted(codings, key=order.index, reverse=True)
-        grid = np.arange(own.start, own.stop).reshape([len(coding.names) for coding in codings.values()])
-        rows += grid.transpose([list(codings).index(part) for part in slowest_first]).ravel().tolist()
-        names += [":".join(parts[::-1]) for parts in product(*(codings[part].names for part in slowest_first))]
-    return names, matrix[rows]
+        slowest_first = sorted(codings, reverse=True)
+        grid = np.arange(own.start, own.stop).reshape([count for _, count in key])
+        rows += grid.transpose([list(codings).index(rank) for rank in slowest_first]).ravel().tolist()
+        names += [":".join(each[::-1]) for each in product(*(codings[rank].names for rank in slowest_first))]
+    return names, matrix.take(rows, axis=0)
 
 
 def _factor(coding: Coding, dropped: bool) -> Matrix:

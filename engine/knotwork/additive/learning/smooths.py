@@ -4,19 +4,23 @@ Each is rotated to the eigenvectors of its penalty. Every penalty is then a diag
 makes the smoothness criteria cheap and keeps them accurate under any amount of smoothing.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
+from knotwork.additive.algebra import complement
 from knotwork.additive.design.bands import kronecker
 from knotwork.additive.design.margins import Levels, Margin, Polynomials, Recurrence, Spline
 from knotwork.additive.design.terms import Term
-from knotwork.additive.learning.knots import even_quantiles, require_distinct, sorted_distinct
+from knotwork.additive.learning.knots import even_quantiles, sorted_distinct, too_few_values
 from knotwork.bases import Shape, Smooth, Tensor
 from knotwork.errors import DataError, SpecError
 from knotwork.formula.expressions import describe
 from knotwork.formula.terms import Component, Formula
 from knotwork.frame import Frame
+from knotwork.parallel import kernel
 from knotwork.records import Matrix, Vector
 
 DEFAULT_K = 10
@@ -40,7 +44,7 @@ class Curve:
 
 
 def smooth_margins(part: Component, formula: Formula, frame: Frame, default_k: int) -> tuple[Margin, ...]:
-    indices = [formula.uses.index(use) for use in part.uses]
+    indices = [formula.places[use] for use in part.uses]
     basis = part.basis
     if isinstance(basis, Smooth):
         splines = [_spline(part, indices[0], frame, basis.k, _FIXED_DF_K if basis.df else default_k, basis.period)]
@@ -54,7 +58,7 @@ def smooth_margins(part: Component, formula: Formula, frame: Frame, default_k: i
         return (Levels(variable=indices[0], count=len(frame.variables[indices[0]].levels)),)
     if part.by is None:
         return tuple(splines)
-    by = formula.uses.index(part.by)
+    by = formula.places[part.by]
     if levels := frame.variables[by].levels:
         return (Levels(variable=by, count=len(levels)), *splines)
     if isinstance(basis, Tensor) and basis.interaction_only:
@@ -68,7 +72,8 @@ def _spline(part: Component, index: int, frame: Frame, k: int | None, default: i
     variable = frame.variables[index]
     distinct = sorted_distinct(frame.columns[index])
     k = k or max(min(default, len(distinct)), 4 if period else 3)
-    require_distinct(distinct, variable, k - bool(period), part.call.text, "k")
+    if len(distinct) < k - bool(period):
+        raise too_few_values(variable, len(distinct), k - bool(period), part.call.text, "k")
     breaks = variable.low + np.linspace(0, period, k) if period else even_quantiles(distinct, k)
     if not (breaks[1:] > breaks[:-1]).all():
         raise DataError(f"The knots of {part.call.text} are too close together to tell apart.")
@@ -113,38 +118,63 @@ def smooth_term(
 
 def cardinal_basis(spline: Spline) -> tuple[Matrix, Matrix]:
     """From a function's values at the knots: its B-spline coefficients, and a root of the integral of f''²."""
-    lower, upper = spline.derivatives()
-    at_knots = np.concatenate([lower, upper[:, -1:]], axis=1)
-    count = len(spline.breaks)
-    values = np.eye(count + 2, count)
-    if spline.ends == "periodic":
-        conditions = at_knots[1:3, 0] - at_knots[1:3, -1]
-        values[count - 1, 0] = 1
+    system, roughness = _interpolation(spline.breaks, *spline.derivatives(), spline.ends == "periodic")
+    values = np.eye(len(system), len(spline.breaks))
+    if spline.ends == "periodic":  # the last knot is the first again
         values = values[:, :-1]
-    else:
-        conditions = at_knots[2, [0, -1]]
-    system = np.concatenate([at_knots[0], conditions / np.abs(conditions).max(axis=1, keepdims=True)])
-    coefficients = np.linalg.solve(system, values)
-    # f'' is straight between knots, so its square integrates exactly from each piece's mean and slope.
-    curvature = at_knots[2] @ coefficients
-    roots = np.sqrt((spline.breaks[1:] - spline.breaks[:-1]) / (spline.breaks[-1] - spline.breaks[0]))[:, None]
-    mean, half_rise = (curvature[1:] + curvature[:-1]) / 2, (curvature[1:] - curvature[:-1]) / 2
-    return coefficients, np.concatenate([roots * mean, roots * half_rise / np.sqrt(3)])
+        values[-3, 0] = 1
+    coefficients = lapack.dgesv(system, values)[2]
+    return coefficients, roughness @ coefficients
+
+
+@kernel
+def _interpolation(breaks: Vector, lower: Matrix, upper: Matrix, periodic: bool) -> tuple[Matrix, Matrix]:
+    """From B-spline coefficients: the values at the knots with the two end conditions, and the root."""
+    _, pieces, size = lower.shape
+    system, root = np.zeros((size, size)), np.zeros((pieces + 1, size))
+    first, last = (
+        (breaks[1] - breaks[0]) / (breaks[-1] - breaks[0]),
+        (breaks[-1] - breaks[-2]) / (breaks[-1] - breaks[0]),
+    )
+    for column in range(size):
+        for piece in range(pieces):
+            system[piece, column] = lower[0, piece, column]
+        system[-3, column] = upper[0, -1, column]
+        system[-2, column] = (lower[2, 0, column] - periodic * upper[2, -1, column]) * first**2
+        system[-1, column] = (
+            (lower[1, 0, column] - upper[1, -1, column]) * last if periodic else upper[2, -1, column] * last**2
+        )
+    # f'' is straight between knots, so its square integrates to a tridiagonal form; this is its Cholesky factor.
+    carried = 0.0
+    for knot in range(pieces + 1):
+        length = (breaks[knot + 1] - breaks[knot]) / (breaks[-1] - breaks[0]) if knot < pieces else 0.0
+        pivot = np.sqrt(carried + length / 3)
+        for column in range(size):
+            if knot < pieces:
+                root[knot, column] = pivot * lower[2, knot, column] + length / 6 / pivot * upper[2, knot, column]
+            else:
+                root[knot, column] = pivot * upper[2, -1, column]
+        carried = length / 3 - (length / 6 / pivot) ** 2
+    return system, root
 
 
 def _modes(spline: Spline) -> tuple[Matrix, Vector]:
     """The penalty's eigenfunctions and eigenvalues, smoothest first: the constant, then any line."""
     coefficients, root = cardinal_basis(spline)
-    line = (spline.breaks - spline.breaks[0]) / (spline.breaks[-1] - spline.breaks[0])
-    free = np.ones((root.shape[1], 1)) if spline.ends == "periodic" else np.column_stack([line**0, line - line.mean()])
-    vectors, values = _eigenvectors(root, free / np.sqrt((free**2).sum(axis=0)))
+    count = root.shape[1]
+    free = np.full((count, 1 if spline.ends == "periodic" else 2), count**-0.5)
+    if spline.ends != "periodic":
+        line = (spline.breaks - spline.breaks[0]) / (spline.breaks[-1] - spline.breaks[0])
+        line -= line.sum() / count
+        free[:, 1] = line / math.sqrt(line @ line)
+    vectors, values = _eigenvectors(root, free)
     return coefficients @ vectors, values
 
 
 def _centred_modes(spline: Spline, means: Vector) -> tuple[Matrix, Vector]:
     """The same among functions of mean zero. A tensor's penalties depend on this being a rotation."""
     modes, values = _modes(spline)
-    centred = np.linalg.qr((means @ modes)[:, None], mode="complete").Q[:, 1:]
+    centred = complement((means @ modes)[:, None])
     line = np.linalg.svd(centred[2:]).Vh[-1:].T
     vectors, values = _eigenvectors(np.sqrt(values)[:, None] * centred, line)
     return modes @ centred @ vectors, values
@@ -152,15 +182,16 @@ def _centred_modes(spline: Spline, means: Vector) -> tuple[Matrix, Vector]:
 
 def _eigenvectors(root: Matrix, free: Matrix) -> tuple[Matrix, Vector]:
     """Of root.T @ root, whose null space `free` is known exactly. The SVD keeps the small eigenvalues accurate."""
-    _, singular, directions = np.linalg.svd(root, full_matrices=False)
+    _, singular, directions, _ = lapack.dgesdd(root, full_matrices=False)
     rank = root.shape[1] - free.shape[1]
     vectors = np.concatenate([free, directions[:rank][::-1].T], axis=1)
     return vectors, np.concatenate([np.zeros(free.shape[1]), singular[:rank][::-1] ** 2])
 
 
 def _tensor(margins: list[tuple[Matrix, Vector]]) -> tuple[Matrix, Matrix]:
-    penalties = np.meshgrid(*(values for _, values in margins), indexing="ij")
-    return kronecker([modes for modes, _ in margins]), np.reshape(penalties, (len(margins), -1))
+    places = np.indices([len(values) for _, values in margins]).reshape(len(margins), -1)
+    penalties = np.array([values[own] for (_, values), own in zip(margins, places, strict=True)])
+    return kronecker(modes for modes, _ in margins), penalties
 
 
 def _shape_conditions(shape: Shape, spline: Spline) -> Matrix:

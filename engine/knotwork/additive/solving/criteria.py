@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knotwork.additive.solving.algebra import WorkingModel, penalised_solve
+from knotwork.additive.algebra import WorkingModel, penalised_solve
 from knotwork.additive.solving.newton import Derivatives
 from knotwork.records import Matrix, Vector
 

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from knotwork.additive.algebra import OVERFLOW, Solution, WorkingModel, find_aliased
 from knotwork.additive.design.bands import PADDING, padded, whole_gram
 from knotwork.additive.design.terms import Layout
 from knotwork.additive.learning.smooths import Curve
 from knotwork.additive.solving import passes
-from knotwork.additive.solving.algebra import Solution, WorkingModel, find_aliased
 from knotwork.additive.solving.criteria import Criterion
 from knotwork.additive.solving.dispersion import Dispersion
 from knotwork.additive.solving.restrictions import Unrestricted
@@ -23,7 +23,6 @@ from knotwork.records import Mask, Matrix, Vector
 from knotwork.run import Run
 
 _MOST_PASSES = 200
-_OVERFLOW = "The fit overflows from its first step. Check the size of the response, the weights and any offset."
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ def iterate(problem: Problem, start: Start | None = None) -> Estimate:
         last, coefficients = estimate, estimate.coefficients
         last_dispersion, dispersion = dispersion, estimate.dispersion
     if last is None:
-        raise DataError(_OVERFLOW)
+        raise DataError(OVERFLOW)
     return replace(_without_a_wild_step(problem, last), converged=False)
 
 
@@ -156,7 +155,7 @@ def _first_guess(problem: Problem) -> Start:
         return Start(origin)
     sums = problem.rows.total(design, partial(passes.starting_sums, design, problem.family, origin[0], problem.mean))
     if not sums.are_finite:
-        raise DataError(_OVERFLOW)
+        raise DataError(OVERFLOW)
     working, banded_gram = _working_model(problem, sums, origin)
     smoothness = Smoothness.initial(problem.penalties, working.gram)
     penalty = smoothness.penalty + smoothness.floor + fixed_df_penalty(problem.curves, problem.layout, banded_gram)
@@ -167,7 +166,9 @@ def _first_guess(problem: Problem) -> Start:
 def _working_model(problem: Problem, sums: passes.WorkingSums, origin: Vector) -> tuple[WorkingModel, Matrix]:
     layout, banded_gram = problem.layout, whole_gram(sums.half_gram)
     score, gram = layout.constrain(sums.score[:-PADDING]), layout.constrain_both(banded_gram)
-    return WorkingModel(origin, sums.deviance, score, gram), banded_gram
+    # Well above rounding, so that the criteria stay smooth where the fit is exact.
+    least = 1e-24 * float(gram.diagonal() @ origin**2)
+    return WorkingModel(origin, sums.deviance + least, score, gram), banded_gram
 
 
 def _find_aliased(problem: Problem, working: WorkingModel) -> Mask:

@@ -1,11 +1,13 @@
 """Newton's method for criteria in log smoothing parameters, which are often flat and seldom convex."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
+from knotwork.parallel import kernel
 from knotwork.records import Matrix, Vector
 
 _LONGEST_STEP = 5.0
@@ -20,15 +22,11 @@ class Derivatives(NamedTuple):
 
 
 def newton_step(gradient: Vector, hessian: Matrix, longest: float) -> Vector:
-    """Downhill even where the Hessian is not positive definite."""
-    units = 1 / np.sqrt(np.abs(hessian.diagonal()) + np.abs(gradient) / longest + 1e-300)
-    curvatures, directions = np.linalg.eigh(hessian * units * units[:, None])
+    """Downhill even where the Hessian is not positive definite. A coordinate without a gradient stays put."""
+    units, scaled = _equilibrated(gradient, hessian, longest)
+    curvatures, directions, _ = lapack.dsyev(scaled)
     slopes = (gradient * units) @ directions
-    step: Vector = -units * (directions @ (slopes / np.maximum(np.abs(curvatures), 1e-7)))
-    clipped = np.minimum(np.maximum(step, -longest), longest)
-    if clipped @ gradient < 0.1 * (step @ gradient) * longest / max(np.abs(step).max(), longest):
-        return clipped
-    return step * (longest / max(np.abs(step).max(), longest))
+    return _capped(-units * (directions @ (slopes / np.maximum(np.abs(curvatures), 1e-7))), gradient, longest)
 
 
 def minimise(
@@ -38,29 +36,64 @@ def minimise(
     point = np.minimum(np.maximum(start, low), high)
     here = criterion(point)
     for _ in range(_MOST_STEPS):
-        value, gradient, hessian = here
-        # A plateau has a tiny slope too, but it curves downward if there is a minimum further in.
-        on_plateau = hessian.diagonal() < -1e-9
-        free = np.where(gradient > 0, point > low, point < high)
-        if not (free & ((np.abs(gradient) > _FLAT) | on_plateau)).any():
+        value, (gradient, is_flat) = here.value, _slopes_to_follow(point, low, high, here.gradient, here.hessian)
+        if is_flat:
             return point, True
-        free &= (np.abs(gradient) > _FLAT / 100) | on_plateau
-        step = np.zeros_like(point)
-        if free.any():
-            step[free] = newton_step(gradient[free], hessian[free][:, free], _LONGEST_STEP)
-        # Along an exponential tail, as when a curve shrinks to a line, Newton would creep by one unit a step.
-        in_tail = (np.abs(np.abs(step) - 1) < 0.15) & (np.abs(gradient) < 0.1)
-        for trial in (
-            *[np.where(in_tail, 4 * step, step)] * int(in_tail.any()),
-            *(step / 2**k for k in range(12)),
-        ):
+        for trial in _trials(newton_step(gradient, here.hessian, _LONGEST_STEP), gradient):
             candidate = np.minimum(np.maximum(point + trial, low), high)
             if (here := criterion(candidate)).value < value:
                 break
         else:  # only rounding is left to gain, unless the slope says otherwise
-            return point, bool(np.abs(gradient[free]).max(initial=0) < 0.01 + 1e-6 * abs(value))
+            return point, bool(np.abs(gradient).max() < 0.01 + 1e-6 * abs(value))
         point = candidate
     return point, False
+
+
+def _trials(step: Vector, gradient: Vector) -> Iterator[Vector]:
+    """Along an exponential tail, as when a curve shrinks to a line, Newton would creep by one unit a step."""
+    pairs = zip(step.tolist(), gradient.tolist(), strict=True)
+    strides = [4 if abs(abs(move) - 1) < 0.15 and abs(slope) < 0.1 else 1 for move, slope in pairs]
+    if max(strides) > 1:
+        yield step * strides
+    yield from (step / 2**halvings for halvings in range(12))
+
+
+@kernel
+def _slopes_to_follow(
+    point: Vector, low: Vector, high: Vector, gradient: Vector, hessian: Matrix
+) -> tuple[Vector, bool]:
+    """The gradient, without the coordinates that are at a bound or at rest, and whether all that is left is flat."""
+    slopes, is_flat = np.zeros(len(point)), True
+    for i in range(len(point)):
+        # A plateau has a tiny slope too, but it curves downward if there is a minimum further in.
+        steepness = np.inf if hessian[i, i] < -1e-9 else abs(gradient[i])
+        if (point[i] > low[i] if gradient[i] > 0 else point[i] < high[i]) and steepness > _FLAT / 100:
+            slopes[i], is_flat = gradient[i], is_flat and steepness <= _FLAT
+    return slopes, is_flat
+
+
+@kernel
+def _equilibrated(gradient: Vector, hessian: Matrix, longest: float) -> tuple[Vector, Matrix]:
+    """In units that put flat and steep coordinates on one footing."""
+    units, scaled = np.zeros(len(gradient)), np.zeros(hessian.shape)
+    for i in range(len(units)):
+        units[i] = 1 / np.sqrt(abs(hessian[i, i]) + abs(gradient[i]) / longest) if gradient[i] else 0.0
+        for j in range(i + 1):
+            scaled[i, j] = scaled[j, i] = hessian[i, j] * units[i] * units[j]
+    return units, scaled
+
+
+@kernel
+def _capped(step: Vector, gradient: Vector, longest: float) -> Vector:
+    """Cut each coordinate short on its own, so that one cannot hold back the rest, if that still goes downhill."""
+    clipped, shrink, descent, clipped_descent = step.copy(), 1.0, 0.0, 0.0
+    for i in range(len(step)):
+        clipped[i], shrink = min(max(step[i], -longest), longest), min(shrink, longest / abs(step[i]))
+        descent, clipped_descent = descent + step[i] * gradient[i], clipped_descent + clipped[i] * gradient[i]
+    if clipped_descent >= 0.1 * shrink * descent:
+        for i in range(len(step)):
+            clipped[i] = shrink * step[i]
+    return clipped
 
 
 @dataclass(frozen=True)

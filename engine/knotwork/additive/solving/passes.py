@@ -115,7 +115,7 @@ class Residuals(NamedTuple):
     skew: float
     """The sum in Fletcher's (2012) estimate of the scale."""
     still_moving: float
-    """Rows whose eta the last step moved a long way, though the deviance had settled: the sign of separation."""
+    """Rows that the last step moved far toward their y, though the deviance had settled: the sign of separation."""
 
 
 def residuals(
@@ -138,7 +138,7 @@ def residuals(
             mu = np.maximum(mu, 1e-100)  # where a mean has underflowed, the response is zero too
             pearson = float(weights @ (errors**2 / family.variance(mu)))
             skew = ((y - mu) / mu).sum() * np.log2(family.variance(np.array(2.0)))  # the variance is a power of mu
-        moving = np.count_nonzero(np.abs(bands.times(last_step)) > 0.3)
+        moving = np.count_nonzero(bands.times(last_step) * np.where(y > 0, 1, -1) > 0.5)
         totals += np.array([deviance, null_deviance, squares, null_squares, pearson, skew, moving])
     return Residuals(*totals.tolist())
 

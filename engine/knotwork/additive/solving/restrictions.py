@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
+from knotwork.additive.algebra import Solution, WorkingModel, cholesky, penalised_solve
 from knotwork.additive.learning.smooths import Curve
-from knotwork.additive.solving.algebra import Solution, WorkingModel, cholesky, penalised_solve
 from knotwork.records import Matrix, Vector
 
 

@@ -63,12 +63,12 @@ class RowsInMemory:
     def _chunks(self, design: Design, part: slice) -> Iterator[Chunk]:
         frame, longest = self._frame, min(design.chunk_rows, len(self))
         ones, zeros = read_only(np.ones(longest)), np.zeros(longest)
-        for rows in design.chunks(part):
+        for rows, columns, bands in design.chunks(frame.columns, part):
             self._check_in()
-            y, columns = frame.y[rows], [x[rows] for x in frame.columns]
+            y = frame.y[rows]
             weights = ones[: len(y)] if frame.weights is None else frame.weights[rows]
             offset = sum((x[rows] for x in self._offsets), zeros[: len(y)])
-            yield Chunk(design.bands(columns, len(y)), y, weights, offset, columns)
+            yield Chunk(bands, y, weights, offset, columns)
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class Smoothness:
     @classmethod
     def initial(cls, penalties: Matrix, gram: Matrix) -> "Smoothness":
         """Start where each penalty begins to act. From smoother starts, more fits end on a worse local optimum."""
+        if not len(penalties):
+            return cls(penalties, np.zeros(len(gram)), *np.empty((3, 0)))
         information, acts = np.maximum(gram.diagonal(), 1e-100 * gram[0, 0]), penalties > 0
         balance = np.log(information / np.where(acts, penalties, 1))
         first, final = balance.min(axis=1, where=acts, initial=np.inf), balance.max(axis=1, where=acts, initial=-np.inf)

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
+from knotwork.errors import DataError
 from knotwork.records import Mask, Matrix, Vector
 
 # A column is aliased if the earlier ones explain all but this share of its squared length. Rounding in
 # X'WX is near 1e-15 of it, so coefficients keep about four digits at the very worst.
 _ALIASED = 1e-11
+OVERFLOW = "The fit overflows. Use fewer terms, or rescale any extreme response, weight, offset or column."
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def cholesky(matrix: Matrix, diagonal: Vector | float = 0.0) -> Matrix:
         factor, failed = lapack.dpotrf(shifted, lower=True, overwrite_a=True)
         if not failed:
             return np.asarray(factor)
-    raise np.linalg.LinAlgError("the cross-products are not finite")
+    raise DataError(OVERFLOW)
 
 
 def find_aliased(gram: Matrix, candidates: Mask) -> Mask:
@@ -76,7 +78,7 @@ def find_aliased(gram: Matrix, candidates: Mask) -> Mask:
     lengths = np.sqrt(gram.diagonal())
     aliased: Mask = candidates & (lengths == 0)
     remaining = np.flatnonzero(candidates & ~aliased)
-    unexplained = gram[remaining][:, remaining] / lengths[remaining] / lengths[remaining, None]
+    unexplained = (gram / lengths / lengths[:, None]).take(remaining, 0).take(remaining, 1)
     while remaining.size:
         factor, failed = lapack.dpotrf(unexplained, lower=True)
         sound = factor.diagonal()[: failed - 1 if failed else None] ** 2 > _ALIASED
@@ -88,3 +90,11 @@ def find_aliased(gram: Matrix, candidates: Mask) -> Mask:
         explained = np.linalg.solve(np.linalg.cholesky(unexplained[:first, :first]), unexplained[:first, rest])
         unexplained, remaining = unexplained[rest, rest] - explained.T @ explained, remaining[rest]
     return aliased
+
+
+def complement(columns: Matrix) -> Matrix:
+    """An orthonormal basis of all that is orthogonal to these columns, by Householder reflections."""
+    size, count = columns.shape
+    reflections = np.zeros((size, size), order="F")
+    reflections[:, :count], factors, _, _ = lapack.dgeqrf(columns)
+    return np.asarray(lapack.dorgqr(reflections, factors)[0][:, count:])
