@@ -125,6 +125,16 @@ def test_a_damaged_file_spoils_only_its_model(start_api, data_dir, file, harm):
     ok(api.delete(f"/models/{damaged}"))
 
 
+def test_a_model_that_cannot_be_opened_just_now_is_not_called_damaged(start_api, monkeypatch):
+    id, api = fit(start_api())["id"], start_api()
+
+    def fail(_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr("pathlib.Path.read_bytes", fail)
+    assert "open files" in refused(predict(api, id), 503)
+
+
 @pytest.mark.parametrize("failing_write", [0, 1, 2, 3, 5])  # three files, their folder, and the name
 def test_a_full_disk_is_a_clear_error_that_leaves_nothing(api, data_dir, monkeypatch, failing_write):
     kept = fit(api, name="wages")

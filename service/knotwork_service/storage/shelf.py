@@ -1,5 +1,6 @@
 """Things of one kind, each in a folder named by its id and described by an `about.json`."""
 
+import errno
 import os
 import re
 import time
@@ -13,7 +14,7 @@ import orjson
 from pydantic import Field
 
 from knotwork.records import Record, require
-from knotwork_service.errors import Damaged, NotFound
+from knotwork_service.errors import Damaged, NotFound, Unavailable
 from knotwork_service.storage.disk import Disk
 
 _About = TypeVar("_About", bound=Record)
@@ -83,6 +84,8 @@ class Shelf(Generic[_About]):
         except Exception as error:
             if id not in self:
                 raise self.missing(id) from None
+            if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT):  # the files may be sound
+                raise Unavailable(f"The server cannot read {self._noun} {id}: {error.strerror}.") from error
             raise Damaged(
                 f"The files of {self._noun} {id} are damaged, or were written by a later release. "
                 "Restore them from a backup, or delete it."
