@@ -12,6 +12,7 @@ parser.add_argument("csv", type=Path)
 parser.add_argument("y", help="the column to predict")
 parser.add_argument("x", nargs="*", help="the columns to predict it from; by default, all other numbers")
 parser.add_argument("--url", default="http://127.0.0.1:8000", help="the server")
+parser.add_argument("--out", type=Path, default=Path(__file__).parent / "output", help="the folder for pictures")
 options = parser.parse_args()
 if not options.csv.is_file():
     parser.error(f"there is no file {options.csv}")
@@ -42,6 +43,8 @@ def report(client, dataset):
         print(f"  {name:20} {scores[name] / lines.score - 1:+.1%}")
     if straight := [name for name in columns if name not in scores]:
         print("These cannot take a curve:", ", ".join(straight))
+    client.plot("fit", dataset, options.out / f"{options.csv.stem}_effects.svg", spec=reply.best.spec, kind="effects")
+    print("Pictures are in", options.out)
 
 
 try:

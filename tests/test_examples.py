@@ -15,9 +15,10 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 def run(server_url, monkeypatch, capsys, tmp_path):
     def run(name, *arguments):
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", [name, *arguments, "--url", server_url])
+        monkeypatch.setattr(sys, "argv", [name, *arguments, "--url", server_url, "--out", "pictures"])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-        return [line.split() for line in capsys.readouterr().out.splitlines()]
+        assert {file.read_bytes()[:4] for file in Path("pictures").iterdir()} == {b"<svg"}
+        return [line.split() for line in capsys.readouterr().out.splitlines()[:-1]]
 
     return run
 
