@@ -210,7 +210,7 @@ def test_the_renderer_ends_when_its_server_is_killed():
 import asyncio, os
 from knotwork_service.plots.renderer import Renderer
 from knotwork_service.work import Lane
-print(len(asyncio.run(Renderer(Lane(1, 0, 60)).render(b'{"mark": "rule", "data": {"values": []}}', "svg"))), flush=True)
+print(len(asyncio.run(Renderer(Lane(1, 0, 60)).render(b'{"mark": "rule", "encoding": {}}', "svg"))), flush=True)
 os.kill(os.getpid(), 9)
 """
     # The renderer inherits standard error, so this returns only once it has ended too.

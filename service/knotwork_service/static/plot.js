@@ -4,14 +4,15 @@ import { byId, element, short } from "./dom.js";
 
 const plot = byId("plot");
 const MOST_ZOOM = 1.25;
+// With `ast`, Vega interprets its expressions, so the page's policy can forbid eval.
+const EMBEDDING = { renderer: "svg", actions: false, defaultStyle: false, tooltip: false, hover: false, ast: true };
 let shown = null;
 
 /** The chart is drawn out of sight and swapped in whole, so that sliding never flickers. */
 export async function draw({ usermeta, ...chart }, signal) {
   const { default: embed } = await import("./vega.js");
   const stage = element("div");
-  // With `ast`, Vega interprets its expressions, so the page's policy can forbid eval.
-  const drawn = await embed(stage, chart, { renderer: "svg", actions: false, defaultStyle: false, tooltip: false, hover: false, ast: true });
+  const drawn = await embed(stage, chart, EMBEDDING);
   if (signal.aborted) return drawn.finalize();
   const svg = stage.querySelector("svg");
   svg.style.width = `${svg.getAttribute("width") * MOST_ZOOM}px`;
