@@ -18,6 +18,7 @@ from knotwork.selection import (
     fit,
 )
 from knotwork.sql import to_sql
+from knotwork.streaming import Stream
 
 __all__ = [
     "Anova",
@@ -35,6 +36,7 @@ __all__ = [
     "Limits",
     "Model",
     "SpecError",
+    "Stream",
     "anova",
     "basis",
     "compare",

@@ -24,9 +24,44 @@ class Column:
     """NaN where missing. A boolean is 0 or 1, a date is in days, and a category is an index into `levels`."""
     kind: Kind = "number"
     levels: tuple[str, ...] = ()
+    text: "Column | None" = None
+    """Numbers or dates that came as text, as the category that they would be beside other words."""
+
+    @classmethod
+    def joined(cls, name: str, parts: Sequence["Column"]) -> "Column":
+        """The parts end to end, read as one column would be."""
+        kind = common_kind(name, [part for part in parts if not part.is_empty] or parts[:1])
+        parts = [part.read_as(kind) for part in parts]
+        levels = sorted({level for part in parts for level in part.levels})
+        codes = {level: code for code, level in enumerate(levels)}
+        values = [part.recode([codes[each] for each in part.levels]) if part.levels else part.values for part in parts]
+        return cls(read_only(np.concatenate(values) if parts[1:] else values[0]), kind, tuple(levels))
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(np.isnan(self.values[:1]).all() and np.isnan(self.values).all())
 
     def take(self, rows: Indices | Mask | slice) -> "Column":
-        return Column(read_only(self.values[rows]), self.kind, self.levels)
+        return Column(read_only(self.values[rows]), self.kind, self.levels, self.text and self.text.take(rows))
+
+    def read_as(self, kind: Kind | None) -> "Column":
+        """Text as the kind that `common_kind` found for it."""
+        if kind is None or kind == self.kind:
+            return self
+        if kind == "category":
+            return self.text or self
+        numbers = np.array([parse_number(level) for level in self.levels], float)
+        return Column(self.recode(numbers.tolist()), kind)
+
+    def without_unused_levels(self) -> "Column":
+        """For a column with no missing values."""
+        if not self.levels:
+            return Column(self.values, self.kind, (), self.text and self.text.without_unused_levels())
+        used = np.bincount(self.values.astype(np.intp), minlength=len(self.levels)) > 0
+        if used.all():
+            return self
+        levels = tuple(level for level, is_used in zip(self.levels, used, strict=True) if is_used)
+        return Column(self.recode((np.cumsum(used) - 1).tolist()), "category", levels)
 
     def as_category(self) -> "Column":
         """The same column with one level per distinct value, in the values' order."""
@@ -41,6 +76,21 @@ class Column:
         """Replace each level with its number. Missing values stay missing."""
         codes = np.fmin(self.values, len(per_level)).astype(np.intp)
         return read_only(np.array([*per_level, np.nan])[codes])
+
+
+def common_kind(name: str, parts: Sequence[Column]) -> Kind:
+    """Text is read by what it holds, so its parts may disagree where the whole has one kind."""
+    kinds = sorted({part.kind for part in parts})
+    if len(kinds) == 1:
+        return kinds[0]
+    if not all(part.levels or part.text for part in parts):
+        raise DataError(f"Column {name!r} is a {kinds[0]} in some parts and a {kinds[1]} in others. Give it one type.")
+    digits = all(parse_number(level) is not None for part in parts for level in part.levels)
+    return "number" if digits and "date" not in kinds else "category"
+
+
+def no_such_column(name: str, names: Sequence[str]) -> DataError:
+    return DataError(f"There is no column {name!r}. {did_you_mean(name, map(str, names))}")
 
 
 def label(value: float, kind: Kind) -> str:
@@ -86,19 +136,33 @@ class Table:
             return cls(list(data.columns), len(data), lambda name: _convert(name, data[name]), first_row)
         raise DataError("Give the rows as columns, as a list of records or as a data frame.")
 
+    @classmethod
+    def joined(cls, parts: Sequence["Table"], names: Sequence[str]) -> "Table":
+        columns = {name: Column.joined(name, [part[name] for part in parts]) for name in names}
+        numbers = np.concatenate([part.row_numbers() for part in parts])
+        return cls(names, len(numbers), columns.__getitem__, numbers)
+
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
             if name not in self.names:
-                raise DataError(f"There is no column {name!r}. {did_you_mean(name, map(str, self.names))}")
+                raise no_such_column(name, self.names)
             self._columns[name] = self._read(name)
         return self._columns[name]
 
     def row_number(self, index: int) -> int:
         """What the user calls the row at `index`: its place among the rows they sent, from 1."""
         return int(self._numbers + index if isinstance(self._numbers, int) else self._numbers[index])
+
+    def row_numbers(self) -> Indices:
+        return np.arange(self._numbers, self._numbers + len(self)) if isinstance(self._numbers, int) else self._numbers
+
+    def select(self, names: Sequence[str], kinds: Mapping[str, Kind] | None = None) -> "Table":
+        """These columns, in a table that pickles."""
+        columns = {name: self[name].read_as((kinds or {}).get(name)) for name in names}
+        return Table(names, len(self), columns.__getitem__, self._numbers)
 
     def take(self, rows: Indices) -> "Table":
         numbers = self._numbers + rows if isinstance(self._numbers, int) else self._numbers[rows]
@@ -183,10 +247,10 @@ def _from_text(codes: Vector, levels: list[str], mixed: bool = False) -> Column:
         levels = levels[1:]
         column = Column(column.recode([np.nan, *range(len(levels))]), "category", tuple(levels))
     if (days := _parse_all(parse_days, levels)) is not None:
-        return Column(column.recode(days), "date" if levels else "number")
+        return Column(column.recode(days), "date" if levels else "number", (), column)
     numbers = _parse_all(parse_number, levels)
     if numbers is not None and (mixed or any(number % 1 for number in numbers)):
-        return Column(column.recode(numbers))
+        return Column(column.recode(numbers), "number", (), column)
     return column
 
 

@@ -4,30 +4,33 @@ from typing import Any
 
 from knotwork.additive import fit_additive
 from knotwork.data import Table
-from knotwork.errors import DataError
+from knotwork.errors import DataError, SpecError
 from knotwork.estimator import Fitted
 from knotwork.formula.expressions import describe
 from knotwork.formula.syntax import Node
-from knotwork.formula.terms import Formula, Use, formula_of
+from knotwork.formula.terms import Formula, Use, formula_of, used_columns
 from knotwork.frame import Frame, learn, prepare
 from knotwork.loess import fit_loess
 from knotwork.model import Model
 from knotwork.results import Input
 from knotwork.run import Run
 from knotwork.smoothing_spline import fit_smoothing_spline
-from knotwork.spec import GamSpec, LoessSpec, SmoothingSplineSpec, Spec, TreeSpec
+from knotwork.spec import AdditiveSpec, GamSpec, LoessSpec, SmoothingSplineSpec, Spec, TreeSpec
+from knotwork.streaming import Source, Stream
+from knotwork.streaming.rows import StreamedRows, with_recurrences
+from knotwork.streaming.sample import Description, describe_stream
 from knotwork.tree import fit_tree
 
 
-def fit_as_given(spec: Spec, table: Table, run: Run) -> Model:
+def fit_as_given(spec: Spec, source: Source, run: Run) -> Model:
     """Fit a spec that leaves nothing to cross-validation."""
     if isinstance(spec, GamSpec):
         run.limits.check_formula(spec.formula)
     formula = formula_of(spec)
-    frame = training_frame(spec, table)
+    frame, rows = _training_rows(spec, suited(spec, source, run), run)
     _refuse_constants(frame)
     run.report(0)
-    fitted = _fit_method(spec, formula, frame, run)
+    fitted = _fit_method(spec, formula, frame, rows, run)
     return Model(
         spec=fitted.spec,
         inputs=_inputs(formula, frame),
@@ -39,12 +42,42 @@ def fit_as_given(spec: Spec, table: Table, run: Run) -> Model:
     )
 
 
+def suited(spec: Spec, source: Source, run: Run) -> Source:
+    """The rows as the method can take them: only a sum of terms streams."""
+    if isinstance(source, Table) or isinstance(spec, AdditiveSpec):
+        return source
+    if isinstance(spec, SmoothingSplineSpec):
+        y, x = (Node("name", name).text for name in (spec.y, spec.x))
+        raise SpecError(
+            "smoothing_spline has a knot at every distinct x, so it cannot take rows in parts. "
+            f'Use the method gam with the formula "{y} ~ s({x})".'
+        )
+    return source.collect(used_columns(spec), f"The method {spec.method}", run)
+
+
 def training_frame(spec: Spec, table: Table) -> Frame:
     """The rows that a fit of `spec` uses."""
-    return prepare(formula_of(spec), spec.weights, table, getattr(spec, "family", None) == "binomial")
+    return prepare(formula_of(spec), spec.weights, table, _takes_labels(spec))
 
 
-def _fit_method(spec: Spec, formula: Formula, frame: Frame, run: Run) -> Fitted[Any]:
+def description_of(spec: Spec, stream: Stream, run: Run) -> Description:
+    """A sample of the rows that a fit of `spec` uses."""
+    return describe_stream(formula_of(spec), spec.weights, stream, _takes_labels(spec), run.part(0, 6))
+
+
+def _takes_labels(spec: Spec) -> bool:
+    return getattr(spec, "family", None) == "binomial"
+
+
+def _training_rows(spec: Spec, source: Source, run: Run) -> tuple[Frame, StreamedRows | None]:
+    if isinstance(source, Table):
+        return training_frame(spec, source), None
+    description = description_of(spec, source, run)
+    rows = StreamedRows(description, spec.weights, run)
+    return with_recurrences(formula_of(spec), description.frame, rows), rows
+
+
+def _fit_method(spec: Spec, formula: Formula, frame: Frame, rows: StreamedRows | None, run: Run) -> Fitted[Any]:
     match spec:
         case SmoothingSplineSpec():
             return fit_smoothing_spline(spec, frame, run)
@@ -52,7 +85,7 @@ def _fit_method(spec: Spec, formula: Formula, frame: Frame, run: Run) -> Fitted[
             return fit_loess(spec, frame, run)
         case TreeSpec():
             return fit_tree(spec, frame, run)
-    return fit_additive(spec, formula, frame, run)
+    return fit_additive(spec, formula, frame, run, rows)
 
 
 def _refuse_constants(frame: Frame) -> None:

@@ -1,7 +1,8 @@
 """Training rows, ready to fit: variables computed, unusable rows dropped, levels and ranges learned."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from knotwork.data import Column, Kind, Table, parse_number
 from knotwork.dates import parse_days
 from knotwork.errors import DataError
-from knotwork.formula.expressions import as_numbers, describe, evaluate
+from knotwork.formula.expressions import as_numbers, evaluate
 from knotwork.formula.syntax import Node
 from knotwork.formula.terms import Formula, Use
 from knotwork.parallel import kernel, thread_map
-from knotwork.records import Indices, Notice, Vector, read_only
+from knotwork.records import Indices, Matrix, Notice, Vector, read_only
 from knotwork.variables import LARGEST, Variable, refuse_infinite
 
 _WORTH_THREADS = 200_000  # rows
@@ -36,6 +37,8 @@ class Frame:
     kept: Indices | None = None
     """Their places in the table given; None if all were."""
     warnings: tuple[Notice, ...] = ()
+    recurrences: Mapping[int, Matrix] = field(default_factory=dict)
+    """Where the frame is a sample: by variable, the polynomials that are orthonormal on all rows."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -45,14 +48,42 @@ class Frame:
         return read_only(np.ones(len(self))) if self.weights is None else self.weights
 
 
+@dataclass(frozen=True)
+class Unusable:
+    """How many of some rows cannot be used, and why. Those of a table's parts add up."""
+
+    rows: int = 0
+    usable: int = 0
+    incomplete: int = 0
+    gaps: tuple[str, ...] = ()
+    """The columns with missing values."""
+
+    def __add__(self, other: "Unusable") -> "Unusable":
+        gaps = tuple(dict.fromkeys(self.gaps + other.gaps))
+        return Unusable(self.rows + other.rows, self.usable + other.usable, self.incomplete + other.incomplete, gaps)
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        if not self.gaps:
+            return ()
+        places = ", ".join(map(repr, sorted(self.gaps)))
+        message = f"Dropped {self.incomplete} of {self.rows} rows for missing values in {places}."
+        return (Notice(code="rows_dropped", message=message),)
+
+    def refuse_if_all(self, weights: str | None) -> None:
+        if self.rows == 0:
+            raise DataError("The table has no rows.")
+        if self.usable == 0:
+            reasons = [f"misses {name!r}" for name in self.gaps]
+            reasons += [f"has {weights!r} of zero"] * (self.incomplete < self.rows)
+            raise DataError(f"No row can be used: each {' or '.join(reasons)}.")
+
+
 def prepare(formula: Formula, weights: str | None, table: Table, labels_allowed: bool = False) -> Frame:
     """`labels_allowed` lets the response be two labels, of which the second in sorted order counts as 1."""
-    if len(table) == 0:
-        raise DataError("The table has no rows.")
-    uses = [Use(formula.response, "any" if labels_allowed else "number"), *formula.uses]
-    if weights is not None:
-        uses.append(Use(Node("name", weights), "number"))
-    kept, warnings = _usable_rows(uses, weights, table)
+    uses = uses_of(formula, weights, labels_allowed)
+    kept, unusable = usable_rows(dict.fromkeys(name for use in uses for name in use.node.columns), weights, table)
+    unusable.refuse_if_all(weights)
     if kept is not None:
         table = table.take(kept)
     if len(table) >= _WORTH_THREADS:
@@ -64,7 +95,7 @@ def prepare(formula: Formula, weights: str | None, table: Table, labels_allowed:
     if response.kind == "boolean":  # 1 means true even where only one of the two occurs
         response, y = learn(Use(formula.response, "number"), table)
     variables, columns = tuple(v for v, _ in others), tuple(values for _, values in others)
-    return Frame(response, y, variables, columns, weight_values, table, kept, warnings)
+    return Frame(response, y, variables, columns, weight_values, table, kept, unusable.warnings)
 
 
 def learn(use: Use, table: Table) -> tuple[Variable, Vector]:
@@ -76,7 +107,7 @@ def learn(use: Use, table: Table) -> tuple[Variable, Vector]:
         kind = column.kind
     elif use.role == "random" or kind in ("category", "boolean"):
         refuse_infinite(use.node, column.values, table)
-        column = _without_unused_levels(column.as_category())
+        column = column.as_category().without_unused_levels()
     low, high, total = _extent(column.values)
     if not -LARGEST <= low <= high <= LARGEST:
         refuse_infinite(use.node, column.values, table)
@@ -92,30 +123,31 @@ def learn(use: Use, table: Table) -> tuple[Variable, Vector]:
     return variable, column.values
 
 
-def _usable_rows(uses: list[Use], weights: str | None, table: Table) -> tuple[Indices | None, tuple[Notice, ...]]:
-    names = dict.fromkeys(name for use in uses for name in use.node.columns)
+def uses_of(formula: Formula, weights: str | None, labels_allowed: bool) -> list[Use]:
+    """The response, the formula's variables, and any weights."""
+    uses = [Use(formula.response, "any" if labels_allowed else "number"), *formula.uses]
+    return uses if weights is None else [*uses, Use(Node("name", weights), "number")]
+
+
+def usable_rows(names: Iterable[str], weights: str | None, table: Table) -> tuple[Indices | None, Unusable]:
+    """The rows that have all these columns and some weight. None if all do."""
     with np.errstate(all="ignore"):  # a sum is the quickest way to rule out NaN
         gaps = {name: np.isnan(table[name].values) for name in names if math.isnan(table[name].values.sum())}
     gaps = {name: missing for name, missing in gaps.items() if missing.any()}
     dropped = list(gaps.values())
-    warnings: tuple[Notice, ...] = ()
-    if gaps:
-        count, places = int(np.logical_or.reduce(dropped).sum()), ", ".join(map(repr, gaps))
-        message = f"Dropped {count} of {len(table)} rows for missing values in {places}."
-        warnings = (Notice(code="rows_dropped", message=message),)
+    incomplete = int(np.logical_or.reduce(dropped).sum()) if gaps else 0
     if weights is not None:
-        values = as_numbers(table[weights], uses[-1].node, table).values
+        values = weights_in(table, weights)
         if (negative := np.flatnonzero(values < 0)).size:
-            raise DataError(f"{describe(uses[-1].node)} is a negative weight in row {table.row_number(negative[0])}.")
+            raise DataError(f"Column {weights!r} is a negative weight in row {table.row_number(negative[0])}.")
         if not values.all():
             dropped.append(values == 0)
-    if not dropped:
-        return None, warnings
-    kept = np.flatnonzero(~np.logical_or.reduce(dropped))
-    if kept.size == 0:
-        reasons = [f"misses {name!r}" for name in gaps] + [f"has {weights!r} of zero"] * (len(dropped) > len(gaps))
-        raise DataError(f"No row can be used: each {' or '.join(reasons)}.")
-    return kept, warnings
+    kept = np.flatnonzero(~np.logical_or.reduce(dropped)) if dropped else None
+    return kept, Unusable(len(table), len(table if kept is None else kept), incomplete, tuple(gaps))
+
+
+def weights_in(table: Table, name: str) -> Vector:
+    return as_numbers(table[name], Node("name", name), table).values
 
 
 def _has_stray_words(node: Node, column: Column) -> bool:
@@ -127,14 +159,6 @@ def _has_stray_words(node: Node, column: Column) -> bool:
         return False
     share = column.recode(readable).mean()
     return bool(1 > share >= 0.9 or (1 > share > 0.5 and sum(readable) >= 5))
-
-
-def _without_unused_levels(column: Column) -> Column:
-    used = np.bincount(column.values.astype(np.intp), minlength=len(column.levels)) > 0
-    if used.all():
-        return column
-    levels = tuple(level for level, is_used in zip(column.levels, used, strict=True) if is_used)
-    return Column(column.recode((np.cumsum(used) - 1).tolist()), "category", levels)
 
 
 @kernel

@@ -15,6 +15,8 @@ class Limits:
     formula_length: int = 10_000
     fits: int = 20_000
     """Grid points × folds in one cross-validation or comparison."""
+    collected_values: int = 50_000_000
+    """Rows × columns of a stream, for the methods that need them all in memory."""
 
     def check_formula(self, text: str) -> None:
         if len(text) > self.formula_length:

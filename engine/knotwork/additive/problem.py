@@ -15,7 +15,7 @@ from knotwork.additive.learning.smooths import DEFAULT_K, smooth_margins, smooth
 from knotwork.additive.solving import passes
 from knotwork.additive.solving.irls import Estimate, Problem, Start, iterate
 from knotwork.additive.solving.restrictions import Shapes, Shrinkage, Unrestricted
-from knotwork.additive.solving.rows import Rows, RowsInMemory, thinned
+from knotwork.additive.solving.rows import LARGEST_SAMPLE, Rows, RowsInMemory, thinned
 from knotwork.errors import DataError, SpecError
 from knotwork.families import FAMILIES, Gaussian
 from knotwork.families.family import Binomial
@@ -90,7 +90,7 @@ def solve(problem: Problem, frame: Frame) -> Estimate:
     shrinks = isinstance(problem.restriction, Shrinkage)
     if len(problem.rows) < _WORTH_A_REHEARSAL or problem.is_least_squares or shrinks:
         return iterate(problem)
-    sample = thinned(frame, min(len(problem.rows) // 10, len(frame)))
+    sample = thinned(frame, min(len(problem.rows) // 10, LARGEST_SAMPLE), len(problem.rows))
     tally = problem.family.tally(sample.y, sample.weights_or_ones)
     rehearsal = replace(
         problem,

@@ -17,13 +17,12 @@ from scipy.special import expit
 from knotwork.additive.design.bands import Bands
 from knotwork.additive.solving.irls import Estimate, Problem, Start, iterate
 from knotwork.additive.solving.restrictions import Unrestricted
-from knotwork.additive.solving.rows import ChangedRows, Chunk, Rows, RowsInMemory, thinned
+from knotwork.additive.solving.rows import LARGEST_SAMPLE, ChangedRows, Chunk, Rows, RowsInMemory, thinned
 from knotwork.families.family import Binomial, QuasiPoisson
 from knotwork.families.losses import Losses
 from knotwork.frame import Frame
 from knotwork.records import Vector
 
-_CALIBRATION_ROWS = 100_000
 _MOST_ROUNDS = 5
 _LEAST_SPREAD = 3e-3  # of the typical residual; rows that the mean fits exactly must not weigh infinitely
 _BANDWIDTH = 0.7  # times the residuals' local spacing, times edf / n to the power 1/5
@@ -77,9 +76,7 @@ def fit_quantiles(
     origin = np.eye(1, problem.layout.size)[0] * mean.coefficients[0]
     rescale = partial(_rescaled, origin[0], unit, mean_weight)
     problem = replace(problem, rows=ChangedRows(problem.rows, rescale), mean=0, mean_offset=0)
-    sample = ChangedRows(
-        RowsInMemory(thinned(frame, _CALIBRATION_ROWS) if len(frame) > _CALIBRATION_ROWS else frame), rescale
-    )
+    sample = ChangedRows(RowsInMemory(thinned(frame, LARGEST_SAMPLE, len(problem.rows))), rescale)
     centre = problem.banded((mean.coefficients - origin) / unit)
     errors = ChangedRows(problem.rows, partial(_absolute_errors, centre))
     spread = replace(problem, rows=errors, family=QuasiPoisson(), mean=1, restriction=Unrestricted())

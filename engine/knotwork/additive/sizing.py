@@ -81,7 +81,7 @@ def residual_spectra(
     layout: Layout, family: Family, coefficients: Vector, rows: Rows, blocks: list[tuple[Margin, ...]], frame: Frame
 ) -> list[list[Vector]]:
     """Along each block's last margin, for each of its copies. Without a pattern, the values are standard normal."""
-    sample = thinned(frame, 40 * _BINS) if len(frame) > 40 * _BINS else frame
+    sample = thinned(frame, 40 * _BINS, len(rows))
     bins = Design([(*margins[:-1], _bins(margins[-1], sample)) for margins in blocks])
     task = partial(_binned_scores, bins, family, padded(layout.expand(coefficients)))
     [sums] = rows.total(layout.design, task)

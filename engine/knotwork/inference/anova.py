@@ -95,4 +95,5 @@ def _check_comparable(smaller: Model, larger: Model, place: int) -> None:
 
 def _same_values(first: Variable, second: Variable) -> bool:
     same_range = (first.low, first.high, first.levels) == (second.low, second.high, second.levels)
-    return same_range and math.isclose(first.mean, second.mean, rel_tol=1e-12, abs_tol=1e-11 * (first.high - first.low))
+    same_mean = math.isclose(first.mean, second.mean, rel_tol=1e-12, abs_tol=1e-11 * (first.high - first.low))
+    return same_range and (same_mean or bool(first.levels))  # a streamed category's mean is only its sample's

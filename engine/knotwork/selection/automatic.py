@@ -14,7 +14,8 @@ from knotwork.bases import Knotted, Step
 from knotwork.data import Data, Table
 from knotwork.errors import LimitError
 from knotwork.families import FAMILIES
-from knotwork.fitting import fit_as_given, training_frame
+from knotwork.fitting import description_of, fit_as_given, suited, training_frame
+from knotwork.formula.terms import used_columns
 from knotwork.frame import Frame
 from knotwork.model import Model
 from knotwork.parallel import one_blas_thread
@@ -23,8 +24,10 @@ from knotwork.run import Limits, Progress, Run
 from knotwork.selection.folds import Folds, deal
 from knotwork.selection.options import FoldRule
 from knotwork.selection.scoring import Outcome, Sums, family_of, measure_of, outcome
+from knotwork.selection.streamed import Dealt, deal_stream, evaluate_stream
 from knotwork.selection.trials import Verdict, evaluate, has_leverages
 from knotwork.spec import AdditiveSpec, GamSpec, LoessSpec, PolynomialSpec, Spec, TreeSpec, read_spec
+from knotwork.streaming import Source, source_of
 
 _KNOTS = (0, 1, 2, 3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448)
 _SPANS = (1.0, 0.65, 0.45, 0.3, 0.2, 0.13, 0.09, 0.06, 0.04, 0.025, 0.016, 0.01)
@@ -33,6 +36,7 @@ _PATIENCE = 3  # rungs past the best
 _MOST_REFITS = 10  # in one leave-one-out; plain folds are cheaper than more
 _WORTH_A_MEAN_LEVERAGE = 1000  # rows
 _WORTH_FOLDS = 200_000  # rows; beyond this a single hold-out is precise enough
+_HOLDOUT = FoldRule(holdout=0.2)
 
 
 class _TooManyRefits(Exception):
@@ -44,23 +48,24 @@ def fit(
 ) -> Model:
     """Fit `spec` to `data`. A complexity that it leaves out is chosen by cross-validation."""
     with one_blas_thread():
-        return fit_choosing(read_spec(spec), Table.of(data), Run(progress, limits or Limits()))
+        return fit_choosing(read_spec(spec), source_of(data), Run(progress, limits or Limits()))
 
 
-def fit_choosing(spec: Spec, table: Table, run: Run) -> Model:
+def fit_choosing(spec: Spec, source: Source, run: Run) -> Model:
     if not (fields := _left_out(spec)):
-        return fit_as_given(spec, table, run)
+        return fit_as_given(spec, source, run)
     if isinstance(spec, GamSpec):
         run.limits.check_formula(spec.formula)
-    frame, choices = training_frame(spec, table), []
+    source, choices = suited(spec, source, run), []
+    frame, dealt = _rows_to_choose_on(spec, source, run.part(0, 20))
     if isinstance(spec, AdditiveSpec):
         check_response(spec, frame)
     for index, field in enumerate(fields):
         # With the strength open too, the size is chosen first, unpenalised.
         base = spec.changed(penalty=None) if index < len(fields) - 1 else spec
-        choices.append(_choose(base, field, frame, run.part(0.9 * index, len(fields))))
+        choices.append(_choose(base, field, frame, dealt, run.part(0.9 * index, len(fields))))
         spec = spec.changed(**{field: choices[-1].value})
-    return fit_as_given(spec, table, run.part(9, 10)).model_copy(update={"selection": tuple(choices)})
+    return fit_as_given(spec, source, run.part(9, 10)).model_copy(update={"selection": tuple(choices)})
 
 
 def _left_out(spec: Spec) -> list[str]:
@@ -72,8 +77,20 @@ def _left_out(spec: Spec) -> list[str]:
     return fields
 
 
-def _choose(spec: Spec, field: str, frame: Frame, run: Run) -> Choice:
+def _rows_to_choose_on(spec: Spec, source: Source, run: Run) -> tuple[Frame, Dealt | None]:
+    """The frame and, if that is only a sample, all rows."""
+    if isinstance(source, Table):
+        return training_frame(spec, source), None
+    description = description_of(spec, source, run)
+    if len(description.frame) == description.count:
+        return description.frame, None
+    return description.frame, deal_stream(_HOLDOUT, 0, description.stream, used_columns(spec), spec.weights, run)
+
+
+def _choose(spec: Spec, field: str, frame: Frame, dealt: Dealt | None, run: Run) -> Choice:
     """By the cheapest scores that can be trusted."""
+    if dealt:
+        return _climb(spec, field, frame, 1, lambda specs, run: evaluate_stream(specs, dealt, fit_as_given, run), run)
     rows, strata = len(frame), frame.y if family_of(spec) == "binomial" else None
     if isinstance(spec, LoessSpec) and frame.weights is None and rows > _WORTH_A_MEAN_LEVERAGE:
         return _climb(spec, field, frame, rows, partial(_generalised, frame.table), run)
@@ -91,7 +108,7 @@ def _choose(spec: Spec, field: str, frame: Frame, run: Run) -> Choice:
     if has_leverages(spec) and rows <= _WORTH_FOLDS:
         with suppress(_TooManyRefits):
             return _climb(spec, field, frame, rows, by_leverages, run)
-    folds = deal(min(5, rows) if rows <= _WORTH_FOLDS else FoldRule(holdout=0.2), 0, frame.table, strata)
+    folds = deal(min(5, rows) if rows <= _WORTH_FOLDS else _HOLDOUT, 0, frame.table, strata)
     return _climb(spec, field, frame, len(folds), partial(by_folds, folds), run)
 
 

@@ -10,22 +10,23 @@ from pydantic import ValidationError
 
 from knotwork.additive.fitting import check_response
 from knotwork.data import Data, Table
-from knotwork.errors import DataError, KnotworkError, SpecError, explain
-from knotwork.fitting import training_frame
-from knotwork.formula.expressions import as_numbers
+from knotwork.errors import KnotworkError, SpecError, explain
+from knotwork.fitting import description_of, training_frame
 from knotwork.formula.syntax import Node
 from knotwork.formula.terms import formula_of, used_columns
-from knotwork.frame import Frame
+from knotwork.frame import Frame, usable_rows
 from knotwork.parallel import one_blas_thread
 from knotwork.records import Notice
 from knotwork.run import Limits, Progress, Run
 from knotwork.selection.automatic import fit_choosing
-from knotwork.selection.folds import deal
+from knotwork.selection.folds import deal, require_three
 from knotwork.selection.options import CompareOptions, CrossValidateOptions, Folding, FoldOptions, FoldRule
 from knotwork.selection.results import Candidate, Comparison, CrossValidation, GridPoint, Study
 from knotwork.selection.scoring import Outcome, Sums, family_of, first_of_each_kind, measure_of
-from knotwork.selection.trials import Map, Verdict, check_fits, evaluate, has_leverages
+from knotwork.selection.streamed import deal_stream, evaluate_stream
+from knotwork.selection.trials import Verdict, check_fits, evaluate, has_leverages
 from knotwork.spec import AdditiveSpec, BaseSpec, FamilyName, GamSpec, LinearSpec, Spec, TreeSpec, read_spec
+from knotwork.streaming import Map, Source, Stream, source_of
 
 _Options = TypeVar("_Options", bound=FoldOptions)
 _FEWEST_TO_SMOOTH = 10  # distinct values
@@ -49,7 +50,7 @@ def cross_validate(
     given = {**spec.model_dump(exclude_defaults=True), "method": spec.method} if isinstance(spec, BaseSpec) else spec
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     specs = [_at(given, point) for point in points]
-    study, verdicts = _study(specs, Table.of(data), options, run, map)
+    study, verdicts = _study(specs, source_of(data), options, run, map)
     candidates, best, simplest = _rank(specs, verdicts, lambda _, best: best.se)
     results = tuple(GridPoint(**dict(each), params=point) for each, point in zip(candidates, points, strict=True))
     return CrossValidation(**dict(study), results=results, best=results[best], simplest=results[simplest])
@@ -71,9 +72,9 @@ def compare(
 ) -> Comparison:
     """Score the specs, or else the methods that suit `y` and `x`. CompareOptions describes the options."""
     options = _read(CompareOptions, specs=specs, y=y, x=x, family=family, weights=weights, folds=folds, seed=seed)
-    table = Table.of(data)
-    chosen = options.specs or _usual_methods(options, table)
-    study, verdicts = _study(chosen, table, options, Run(progress, limits or Limits()), map)
+    source, run = source_of(data), Run(progress, limits or Limits())
+    chosen = options.specs or _usual_methods(options, source, run)
+    study, verdicts = _study(chosen, source, options, run, map)
     results, best, simplest = _rank(chosen, verdicts, lambda each, _: each.difference_se)
     return Comparison(**dict(study), results=tuple(results), best=results[best], recommended=results[simplest])
 
@@ -92,12 +93,12 @@ def _at(spec: Mapping[str, Any], point: dict[str, Any]) -> Spec:
         raise SpecError(f"At the grid point {point!r:.200}: {error}" if point else error) from None
 
 
-def _usual_methods(options: CompareOptions, table: Table) -> list[Spec]:
+def _usual_methods(options: CompareOptions, source: Source, run: Run) -> list[Spec]:
     """From the plainest to the most flexible, each with its complexity left out."""
     shared = {"weights": options.weights} | ({} if options.family == "gaussian" else {"family": options.family})
     line = read_spec({"method": "linear", "y": options.y, "x": options.x, **shared})
     assert isinstance(line, LinearSpec)
-    frame, names = training_frame(line, table), line.predictors
+    frame, names = _frame(line, source, run), line.predictors
     terms = [
         variable.expression if variable.levels or len(np.unique(x)) < _FEWEST_TO_SMOOTH else f"s({variable.expression})"
         for variable, x in zip(frame.variables, frame.columns, strict=True)
@@ -108,7 +109,7 @@ def _usual_methods(options: CompareOptions, table: Table) -> list[Spec]:
         "polynomial": numeric and len(names) <= 4,
         "step": numeric and len(names) == 1,
         "natural_spline": numeric and len(names) == 1,
-        "smoothing_spline": numeric and len(names) == 1 and gaussian,
+        "smoothing_spline": numeric and len(names) == 1 and gaussian and isinstance(source, Table),
         "loess": numeric and len(names) <= 4 and gaussian,
         "gam": terms != [variable.expression for variable in frame.variables],
         "tree": gaussian,
@@ -120,22 +121,32 @@ def _usual_methods(options: CompareOptions, table: Table) -> list[Spec]:
 
 
 def _study(
-    specs: Sequence[Spec], table: Table, options: FoldOptions, run: Run, map: Map | None
+    specs: Sequence[Spec], source: Source, options: FoldOptions, run: Run, map: Map | None
 ) -> tuple[Study, list[Verdict]]:
     _check_comparable(specs, run)
-    frames = _frames(specs, table)
+    frames = _frames(specs, source, run)
     usable = [spec for spec, frame in zip(specs, frames, strict=True) if isinstance(frame, Frame)]
     if not usable:
         raise next(error for error in frames if isinstance(error, KnotworkError))
     names = [name for spec in usable for name in used_columns(spec)]
     if isinstance(options.folds, FoldRule) and options.folds.source is not None:
         names.append(options.folds.source)
-    rows, warnings = _complete_rows(table, list(dict.fromkeys(names)), specs[0].weights)
-    strata = training_frame(usable[0], rows).y if family_of(specs[0]) == "binomial" else None
-    folds = deal(options.folds, options.seed, rows, strata)
-    check_fits(sum(1 if folds.scheme == "loo" and has_leverages(spec) else len(folds) for spec in usable), run)
+    names, weights = list(dict.fromkeys(names)), specs[0].weights
     with one_blas_thread():
-        found = iter(evaluate(usable, rows, folds, fit_choosing, run, map))
+        if isinstance(source, Stream):
+            dealt = deal_stream(options.folds, options.seed, source, names, weights, run.part(0, 100))
+            folds, unusable = dealt.folds, dealt.unusable
+            check_fits(len(usable) * len(folds), run)
+            found = iter(evaluate_stream(usable, dealt, fit_choosing, run))
+        else:
+            kept, unusable = usable_rows(names, weights, source)
+            require_three(unusable.usable)
+            rows = (source if kept is None else source.take(kept)).select(names)
+            strata = training_frame(usable[0], rows).y if family_of(specs[0]) == "binomial" else None
+            folds = deal(options.folds, options.seed, rows, strata)
+            check_fits(sum(1 if folds.scheme == "loo" and has_leverages(spec) else len(folds) for spec in usable), run)
+            found = iter(evaluate(usable, rows, folds, fit_choosing, run, map))
+    warnings = list(unusable.warnings)
     verdicts = [next(found) if isinstance(frame, Frame) else frame for frame in frames]
     errors = [verdict for verdict in verdicts if isinstance(verdict, KnotworkError)]
     if len(errors) == len(specs):
@@ -144,7 +155,9 @@ def _study(
         message = f"{len(errors)} of {len(specs)} candidates could not be scored. The first: {errors[0]}"
         warnings.append(Notice(code="not_fitted", message=message))
     warnings += [w for v in verdicts if isinstance(v, Outcome) for w in v.warnings if w.code == "unseen_level"]
-    study = Study(measure=measure_of(specs[0]), n=len(rows), folds=len(folds), warnings=first_of_each_kind(warnings))
+    study = Study(
+        measure=measure_of(specs[0]), n=unusable.usable, folds=len(folds), warnings=first_of_each_kind(warnings)
+    )
     return study, verdicts
 
 
@@ -165,13 +178,13 @@ def _check_comparable(specs: Sequence[Spec], run: Run) -> None:
                 )
 
 
-def _frames(specs: Sequence[Spec], table: Table) -> list[Frame | KnotworkError]:
+def _frames(specs: Sequence[Spec], source: Source, run: Run) -> list[Frame | KnotworkError]:
     """Faults in the data are found once, on all rows. Specs with the same variables share the answer."""
     found: dict[Any, Frame | KnotworkError] = {}
     for spec in specs:
         if (uses := formula_of(spec).uses) not in found:
             try:
-                found[uses] = frame = training_frame(spec, table)
+                found[uses] = frame = _frame(spec, source, run)
                 if isinstance(spec, AdditiveSpec):
                     check_response(spec, frame)
             except KnotworkError as error:
@@ -179,20 +192,11 @@ def _frames(specs: Sequence[Spec], table: Table) -> list[Frame | KnotworkError]:
     return [found[formula_of(spec).uses] for spec in specs]
 
 
-def _complete_rows(table: Table, names: list[str], weights: str | None) -> tuple[Table, list[Notice]]:
-    """The rows that every candidate can use, in a table that pickles."""
-    gaps = {name: missing for name in names if (missing := np.isnan(table[name].values)).any()}
-    dropped, warnings = np.logical_or.reduce([np.zeros(len(table), bool), *gaps.values()]), []
-    if gaps:
-        message = f"Dropped {dropped.sum()} of {len(table)} rows for missing values in {', '.join(map(repr, gaps))}."
-        warnings.append(Notice(code="rows_dropped", message=message))
-    if weights is not None:
-        dropped |= as_numbers(table[weights], Node("name", weights), table).values == 0
-    kept = np.flatnonzero(~dropped)
-    if len(kept) < 3:
-        raise DataError(f"{len(kept)} row(s) are complete in every column used, and cross-validation needs three.")
-    columns = {name: table[name].take(kept) if len(kept) < len(table) else table[name] for name in names}
-    return Table(names, len(kept), columns.__getitem__, kept + table.row_number(0)), warnings
+def _frame(spec: Spec, source: Source, run: Run) -> Frame:
+    """Of a stream, a sample."""
+    if isinstance(source, Table):
+        return training_frame(spec, source)
+    return description_of(spec, source, run.part(0, 100)).frame
 
 
 def _rank(

@@ -15,7 +15,7 @@ from knotwork.formula.syntax import Node
 from knotwork.records import Indices, Mask, Vector
 from knotwork.selection.options import Folding, FoldRule
 
-_HOLDOUT_BATCHES = 50
+HOLDOUT_BATCHES = 50
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,11 @@ class Folds:
         return Fold(range(index, index + 1), self.count)
 
 
+def require_three(rows: int) -> None:
+    if rows < 3:
+        raise DataError(f"{rows} row(s) are complete in every column used, and cross-validation needs three.")
+
+
 def deal(folding: Folding, seed: int, table: Table, strata: Vector | None = None) -> Folds:
     """Shuffled folds get even shares of each value of `strata`."""
     rows = len(table)
@@ -74,7 +79,7 @@ def _holdout(places: Indices, held: int) -> Folds:
     if not 0 < held < rows:
         raise DataError(f"holdout takes {held} of the {rows} rows. It must take some and leave some.")
     before, is_held = places * held // rows, places * held % rows + held >= rows  # evenly spaced places
-    return Folds(is_held * (1 + before % _HOLDOUT_BATCHES), 1 + min(held, _HOLDOUT_BATCHES), "holdout")
+    return Folds(is_held * (1 + before % HOLDOUT_BATCHES), 1 + min(held, HOLDOUT_BATCHES), "holdout")
 
 
 def _by_column(rule: FoldRule, name: str, table: Table, seed: int) -> Folds:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,10 @@ from knotwork.selection.cross_products import has_fixed_span, outcomes_from_sums
 from knotwork.selection.folds import Folds
 from knotwork.selection.scoring import MOST_BATCHES, Outcome, family_of, outcome, predict, score
 from knotwork.spec import PolynomialSpec, Spec, TreeSpec
+from knotwork.streaming import Map
 from knotwork.tree import Tree
 
 Fit = Callable[[Spec, Table, Run], Model]
-Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
-"""Like the built-in `map`. The function, the items and the results all pickle."""
 Verdict = Outcome | KnotworkError
 
 _MOST_LEVERAGE = 0.999  # beyond this a row alone decides a coefficient
@@ -83,7 +81,7 @@ def evaluate(
         run.report((place + 1) / len(tasks))
         for index, verdict in zip(group, verdicts, strict=True):
             found[index][where] = verdict
-    return [_overall([each[fold] for fold in sorted(each, key=lambda fold: fold or 0)]) for each in found]
+    return [overall([each[fold] for fold in sorted(each, key=lambda fold: fold or 0)]) for each in found]
 
 
 def _sharing_work(specs: Sequence[Spec]) -> Iterable[list[int]]:
@@ -94,16 +92,16 @@ def _sharing_work(specs: Sequence[Spec]) -> Iterable[list[int]]:
     return groups.values()
 
 
-def _overall(verdicts: list[Verdict]) -> Verdict:
+def overall(verdicts: list[Verdict]) -> Verdict:
     outcomes = []
     for verdict in verdicts:
         if isinstance(verdict, KnotworkError):
             return verdict
         outcomes.append(verdict)
     with np.errstate(all="ignore"):
-        overall = Outcome.joined(outcomes)
-        if np.isfinite([overall.held_out.mean, overall.training.mean]).all():
-            return overall
+        joined = Outcome.joined(outcomes)
+        if np.isfinite([joined.held_out.mean, joined.training.mean]).all():
+            return joined
     return DataError("Its predictions for some held-out rows are too far off to score. Try a simpler model.")
 
 
@@ -122,8 +120,11 @@ def _attempt(fit: Fit, table: Table, folds: Folds, task: Task) -> Sequence[Verdi
             outcomes.append(outcome(model, training, sums, warnings))
         return outcomes
     except KnotworkError as error:
-        in_fold = task.fold is not None and isinstance(error, DataError)
-        return [DataError(f"In a fold's training rows: {error}") if in_fold else error] * len(task.specs)
+        return [error if task.fold is None else in_a_fold(error)] * len(task.specs)
+
+
+def in_a_fold(error: KnotworkError) -> KnotworkError:
+    return DataError(f"In a fold's training rows: {error}") if isinstance(error, DataError) else error
 
 
 def _models(fit: Fit, specs: list[Spec], training: Table, run: Run) -> Iterator[Model]:

@@ -74,7 +74,10 @@ def _code_polynomial(label: str, basis: Polynomial, indices: list[int], frame: F
     for index, degrees in zip(indices, exponents[1:].T, strict=True):
         variable, x = frame.variables[index], frame.columns[index]
         require_distinct(x, variable, degree + 1, label, "degree")
-        recurrence = orthonormal_recurrence(x, variable.mean, variable.high - variable.low, degree)
+        if index in frame.recurrences:
+            recurrence = frame.recurrences[index][:, :degree]
+        else:
+            recurrence = orthonormal_recurrence(x, variable.mean, variable.high - variable.low, degree)
         factors.append(Recurrence(variable=index, centre=variable.mean, shifts_and_norms=recurrence, degrees=degrees))
     names = [label + ".".join(map(str, each)) for each in exponents[1:].tolist()]
     margin, identity = Polynomials(factors=tuple(factors)), np.eye(len(names))

@@ -8,11 +8,15 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 
 from knotwork.additive.design.bands import Bands, Design
+from knotwork.data import Table
 from knotwork.frame import Frame
 from knotwork.parallel import shares, thread_map
-from knotwork.records import Vector, read_only
+from knotwork.records import Indices, Vector, read_only
 
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
+LARGEST_SAMPLE = 100_000
+"""The most rows that `thinned` may be asked for. A stream's sample holds at least these."""
+_GOLDEN = np.uint32(2654435769)  # 2³² / φ
 
 
 class Chunk(NamedTuple):
@@ -89,9 +93,21 @@ def _after(change: Callable[[Chunk], Chunk], task: Task[Sums], chunks: Iterable[
     return task(map(change, chunks))
 
 
-def thinned(frame: Frame, count: int) -> Frame:
-    """About `count` rows from all over the frame. The golden ratio keeps them out of step with any cycle."""
-    rows = np.sort((np.arange(count) * (np.sqrt(5) - 1) / 2 % 1 * len(frame)).astype(np.intp))
-    weights = None if frame.weights is None else read_only(frame.weights[rows])
-    columns = tuple(read_only(x[rows]) for x in frame.columns)
-    return replace(frame, y=read_only(frame.y[rows]), columns=columns, weights=weights)
+def sampled(table: Table, share: float) -> Indices:
+    """About this share of the rows, from all over the table. The golden ratio keeps them out of step with any cycle.
+
+    Only a row's number decides. So a smaller sample lies within a larger one, however the table is split in parts.
+    """
+    places = table.row_numbers().astype(np.uint32)
+    places *= _GOLDEN
+    return np.flatnonzero(places < int(share * 2**32))
+
+
+def thinned(frame: Frame, count: int, rows: int) -> Frame:
+    """About `count` of the `rows` training rows, which the frame holds or is a sample of."""
+    if count >= rows:
+        return frame
+    kept = sampled(frame.table, count / rows)
+    weights = None if frame.weights is None else read_only(frame.weights[kept])
+    columns = tuple(read_only(x[kept]) for x in frame.columns)
+    return replace(frame, y=read_only(frame.y[kept]), columns=columns, weights=weights)
