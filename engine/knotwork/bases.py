@@ -161,6 +161,7 @@ class Smooth(Record):
     df: Annotated[float, Field(ge=1, le=150)] | None = None
     period: Annotated[float, Field(gt=0)] | None = None
     shape: Shape | None = None
+    placement: Literal["quantile", "blended"] = "quantile"
 
     @model_validator(mode="after")
     def _options_go_together(self) -> Self:

@@ -101,3 +101,11 @@ def test_a_basis_grows_only_where_the_curve_needs_it(family):
     assert np.std(model.predict(rows, scale="link").prediction - eta) < 0.12
     assert model.spec.formula == f"y ~ s(ripple, k = {ripple}) + s(line, k = 10) + s(few, k = 4)"
     assert knotwork.fit(model.spec, rows | {"y": y}).metrics == model.metrics
+
+
+def test_a_growing_basis_does_not_starve_a_long_tail():
+    rng = np.random.default_rng(7)
+    rows = {"x": (x := rng.gamma(4, 1, 30_000)), "y": rng.normal(np.sin(2 * x), 0.3)}
+    model, tail = gam("y ~ s(x)", rows), np.linspace(10, 15, 50)
+    assert np.abs(model.predict({"x": tail}).prediction - np.sin(2 * tail)).max() < 0.4
+    assert knotwork.fit(model.spec, rows).metrics == model.metrics

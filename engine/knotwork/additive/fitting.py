@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from knotwork.additive.learning.parametric import learn_parametric
 from knotwork.additive.metrics import measure
 from knotwork.additive.problem import Training, pose, residuals, solve
 from knotwork.additive.quantiles import fit_quantiles
-from knotwork.additive.sizing import larger_sizes
+from knotwork.additive.sizing import outgrown
 from knotwork.additive.solving import passes
 from knotwork.additive.solving.irls import Estimate, Problem
 from knotwork.additive.solving.restrictions import Shrinkage
@@ -32,8 +33,6 @@ from knotwork.records import Matrix, Notice
 from knotwork.run import Run
 from knotwork.spec import AdditiveSpec, GamSpec, Spec
 
-_QUANTILE_K = 20  # a spread can have detail where the mean has none, so quantile models start larger
-
 
 @np.errstate(all="ignore")  # a step too far shows in its deviance, and is then halved
 def fit_additive(
@@ -45,12 +44,13 @@ def fit_additive(
     probabilities = (spec.quantiles or ()) if isinstance(spec, GamSpec) else ()
     parametric = learn_parametric(formula, frame, len(rows), run.limits.coefficients)
     training = Training(spec, formula, frame, rows, parametric, run.part(0, 1 + len(probabilities)))
-    sizes: dict[Component, int] = dict.fromkeys(training.smooths, _QUANTILE_K) if probabilities else {}
+    grown: dict[Component, Smooth] = {}
     while True:
-        problem, survey = pose(training, sizes)
+        problem, survey = pose(training, grown)
         estimate = solve(problem, frame)
-        if sizes == (sizes := larger_sizes(training, problem, estimate, sizes)):
+        if not (larger := outgrown(training, problem, estimate)):
             break
+        grown |= larger
     errors = residuals(problem, estimate)
     if not math.isfinite(sum(errors)):
         raise DataError(OVERFLOW)
@@ -85,7 +85,7 @@ def fit_additive(
     warnings = _warnings(
         problem, estimate, errors, table, all(each.converged for each in quantiles) and estimate.converged
     )
-    return Fitted(estimator, metrics, _filled_in(training, problem), parametric.warnings + warnings)
+    return Fitted(estimator, metrics, _filled_in(training, problem, grown), parametric.warnings + warnings)
 
 
 def check_response(spec: AdditiveSpec, frame: Frame) -> None:
@@ -165,7 +165,7 @@ def _warnings(
     return tuple(Notice(code=code, message=message) for code, message in messages.items())
 
 
-def _filled_in(training: Training, problem: Problem) -> Spec:
+def _filled_in(training: Training, problem: Problem, grown: dict[Component, Smooth]) -> Spec:
     """The spec with the knots, or the sizes of smooths, that were chosen."""
     spec, terms = training.spec, problem.layout.terms
     if isinstance(spec, Knotted):
@@ -173,11 +173,12 @@ def _filled_in(training: Training, problem: Problem) -> Spec:
         assert isinstance(spline, Spline)
         knots = tuple(map(variable.show, spline.breaks[1:-1].tolist()))
         return spec.model_copy(update={spec.knots_field: knots, spec.size_field: len(knots) + spec.size_without_knots})
-    sizes = {
-        part.call: [len(margin.breaks) for margin in term.margins if isinstance(margin, Spline)]
-        for part, term in zip(training.smooths, terms[len(training.parametric.terms) :], strict=True)
-        if isinstance(part.basis, Smooth | Tensor) and part.basis.k is None and not getattr(part.basis, "df", None)
-    }
-    if isinstance(spec, GamSpec) and sizes:
-        return spec.model_copy(update={"formula": with_options(spec.formula, "k", sizes)})
-    return spec  # type: ignore[return-value]
+    options = {}
+    for part, term in zip(training.smooths, terms[len(training.parametric.terms) :], strict=True):
+        if isinstance(part.basis, Smooth | Tensor) and part.basis.k is None and not getattr(part.basis, "df", None):
+            sizes = [str(len(margin.breaks)) for margin in term.margins if isinstance(margin, Spline)]
+            options[part.call] = [f"k = {sizes[0]}" if len(set(sizes)) == 1 else f"k = c({', '.join(sizes)})"]
+            if part in grown and isinstance(part.basis, Smooth) and grown[part].placement != part.basis.placement:
+                options[part.call].append('placement = "blended"')
+    formula = {"formula": with_options(spec.formula, options)} if isinstance(spec, GamSpec) and options else None
+    return cast(Spec, spec.model_copy(update=formula) if formula else spec)

@@ -16,6 +16,7 @@ from knotwork.additive.solving import passes
 from knotwork.additive.solving.irls import Estimate, Problem, Start, iterate
 from knotwork.additive.solving.restrictions import Shapes, Shrinkage, Unrestricted
 from knotwork.additive.solving.rows import LARGEST_SAMPLE, Rows, RowsInMemory, thinned
+from knotwork.bases import Smooth
 from knotwork.errors import DataError, SpecError
 from knotwork.families import FAMILIES, Gaussian
 from knotwork.families.family import Binomial
@@ -29,6 +30,7 @@ from knotwork.spec import AdditiveSpec, GamSpec
 
 _WORTH_A_REHEARSAL = 40_000  # rows
 _WORTH_THREADS = 20_000
+_QUANTILE_K = 20  # a spread can have detail where the mean has none, so quantile models start larger
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,16 @@ class Training:
         return [product[0] for product in self.formula.products if product[0].is_smooth]
 
 
-def pose(training: Training, sizes: Mapping[Component, int]) -> tuple[Problem, passes.Survey]:
-    """`sizes` gives the k of smooths that have outgrown the default."""
+def pose(training: Training, grown: Mapping[Component, Smooth]) -> tuple[Problem, passes.Survey]:
+    """`grown` gives new options for the smooths that have outgrown the default."""
     spec, frame, rows, parts = training.spec, training.frame, training.rows, training.smooths
     if parts and spec.penalty:
         raise SpecError(f"penalty is for models without smooths, and {parts[0].call.text} is one. Remove either.")
 
+    default_k = _QUANTILE_K if getattr(spec, "quantiles", None) else DEFAULT_K
+
     def learn(part: Component) -> tuple[Margin, ...]:
-        return smooth_margins(part, training.formula, frame, sizes.get(part, DEFAULT_K))
+        return smooth_margins(replace(part, basis=grown.get(part, part.basis)), training.formula, frame, default_k)
 
     margins = thread_map(learn, parts) if len(frame) > _WORTH_THREADS else [learn(part) for part in parts]
     terms, curves = list(training.parametric.terms), []

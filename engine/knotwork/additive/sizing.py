@@ -5,7 +5,7 @@ along x, and split by a cosine transform into the frequencies that larger bases 
 without such evidence would cost accuracy on gentle curves, as well as time.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
@@ -15,8 +15,8 @@ from scipy.special import chdtrc
 
 from knotwork.additive.design.bands import Bands, Design, padded, size_of
 from knotwork.additive.design.margins import Margin, Spline
-from knotwork.additive.design.terms import Layout, Term
-from knotwork.additive.learning.knots import even_quantiles, sorted_distinct
+from knotwork.additive.design.terms import Layout
+from knotwork.additive.learning.knots import blended_quantiles, even_quantiles, sorted_distinct
 from knotwork.additive.problem import Training
 from knotwork.additive.solving.irls import Estimate, Problem
 from knotwork.additive.solving.rows import Chunk, Rows, thinned
@@ -32,37 +32,35 @@ _BINS = 512
 _SURPRISE_NEARBY, _SURPRISE_BEYOND = 1e-2, 1e-3
 
 
-def larger_sizes(
-    training: Training, problem: Problem, estimate: Estimate, sizes: Mapping[Component, int]
-) -> dict[Component, int]:
-    """`sizes`, raised for the smooths that need it."""
+def outgrown(training: Training, problem: Problem, estimate: Estimate) -> dict[Component, Smooth]:
+    """New options for the smooths that need a larger basis."""
     first = len(training.parametric.terms)
-    candidates = {
-        part: index
-        for index, part in enumerate(training.smooths, first)
+    candidates = [
+        (part, part.basis, term)
+        for part, term in zip(training.smooths, problem.layout.terms[first:], strict=True)
         if isinstance(part.basis, Smooth) and part.basis.k is None and part.basis.df is None
-    }
-    larger = dict(sizes)
+    ]
     if not candidates:
-        return larger
-    terms = [problem.layout.terms[index] for index in candidates.values()]
-    family, blocks = estimate.dispersion.family, [term.margins for term in terms]
+        return {}
+    family, blocks = estimate.dispersion.family, [term.margins for _, _, term in candidates]
     spectra = residual_spectra(problem.layout, family, estimate.coefficients, problem.rows, blocks, training.frame)
-    columns = problem.layout.design.size
-    for part, term, spectrum in zip(candidates, terms, spectra, strict=True):
-        k = knot_count(term)
-        wanted = max(size_needed(own, k)[0] for own in spectrum)
-        # No more coefficients than the limit allows, or than half the rows.
-        room = (min(training.run.limits.coefficients, len(problem.rows) // 2) - columns) // term.copies
-        wanted = min(wanted, _LARGEST_K, k + room, max(len(own) for own in spectrum))
-        if wanted > max(k, sizes.get(part, 0)):
-            larger[part] = wanted
-            columns += (wanted - k) * term.copies
+    # No more coefficients than the limit allows, or than half the rows.
+    room = min(training.run.limits.coefficients, len(problem.rows) // 2) - problem.layout.design.size
+    larger = {}
+    for (part, basis, term), spectrum in zip(candidates, spectra, strict=True):
+        spline, k = term.margins[-1], size_of(term.margins[-1:]) - 2
+        if (wanted := max(size_needed(own, k)[0] for own in spectrum)) > k:
+            distinct = sorted_distinct(training.frame.columns[spline.variables[0]])
+            if (wanted := min(wanted, _LARGEST_K, k + room // term.copies, len(distinct))) > k:
+                placement = "blended" if not basis.period and _starves_a_tail(distinct, wanted) else basis.placement
+                larger[part] = basis.model_copy(update={"k": wanted, "placement": placement})
+                room -= (wanted - k) * term.copies
     return larger
 
 
-def knot_count(term: Term) -> int:
-    return size_of(term.margins[-1:]) - 2
+def _starves_a_tail(distinct: Vector, k: int) -> bool:
+    """Whether quantile knots would leave a stretch far longer than the rest, however many there were."""
+    return len(distinct) > 3 * k and np.diff(even_quantiles(distinct, k)).max() > 6 * np.ptp(distinct) / k
 
 
 def size_needed(spectrum: Vector, k: int) -> tuple[int, float]:
@@ -94,7 +92,8 @@ def residual_spectra(
 def _bins(spline: Margin, sample: Frame) -> Spline:
     assert isinstance(spline, Spline)
     distinct = sorted_distinct(np.append(spline.wrap(sample.columns[spline.variable]), spline.breaks[[0, -1]]))
-    breaks = np.append(even_quantiles(distinct, min(len(distinct), _BINS)), distinct[-1])
+    edges = np.unique(blended_quantiles(distinct, _BINS)) if len(distinct) > _BINS else distinct
+    breaks = np.append(edges, edges[-1])
     ends: Literal["periodic", "continued"] = "periodic" if spline.ends == "periodic" else "continued"
     return Spline(variable=spline.variable, breaks=breaks, degree=0, ends=ends)
 
@@ -118,5 +117,5 @@ def _spectrum(scores: Vector, information: Vector, squares: Vector) -> Vector:
     standardised = scores[filled] / np.sqrt(information[filled] * squares.sum() / information.sum())
     spectrum: Vector = scipy.fft.dct(standardised, norm="ortho")
     # What is left even at the finest frequencies is noise that the family does not expect, not a curve.
-    noise = np.mean(spectrum[len(spectrum) // 2 :] ** 2) if len(spectrum) >= 100 else 1
+    noise = np.mean(spectrum[len(spectrum) // 2 :] ** 2) if len(spectrum) >= 40 else 1
     return spectrum / max(float(np.sqrt(noise)), 1)

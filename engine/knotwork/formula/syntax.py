@@ -180,14 +180,12 @@ def parse(text: str) -> Node:
     return node
 
 
-def with_options(text: str, option: str, values: Mapping[Node, Sequence[int]]) -> str:
-    """The text with an option added to each of these calls."""
+def with_options(text: str, options: Mapping[Node, Sequence[str]]) -> str:
+    """The text with options, such as `k = 10`, added to some of its calls."""
 
     def rewritten(node: Node) -> Node:
-        if node not in values:
-            return replace(node, args=tuple(map(rewritten, node.args)))
-        numbers = tuple(Node("number", str(value)) for value in values[node])
-        value = numbers[0] if len(set(numbers)) == 1 else Node("call", "c", numbers)
-        return replace(node, args=(*node.args, Node("=", option, (value,))))
+        if node in options:
+            return replace(node, args=node.args + parse(f"call({', '.join(options[node])})").args)
+        return replace(node, args=tuple(map(rewritten, node.args)))
 
     return rewritten(parse(text)).text

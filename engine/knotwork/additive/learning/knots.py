@@ -31,6 +31,13 @@ def even_quantiles(ordered: Vector, count: int) -> Vector:
     return quantiles
 
 
+def blended_quantiles(ordered: Vector, count: int) -> Vector:
+    """Three parts by rank and one part evenly, so that a long, thinly peopled tail gets its share."""
+    sketch = even_quantiles(ordered, min(len(ordered), 8192))
+    places = 0.75 * np.linspace(0, 1, len(sketch)) + 0.25 * (sketch - sketch[0]) / (sketch[-1] - sketch[0])
+    return np.interp(np.linspace(0, 1, count), places, sketch)
+
+
 def require_distinct(x: Vector, variable: Variable, needed: int, term: str, size: str) -> None:
     if len(set(x[: 2 * needed].tolist())) < needed and (found := len(sorted_distinct(x))) < needed:
         raise too_few_values(variable, found, needed, term, size)

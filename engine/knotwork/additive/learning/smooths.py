@@ -14,7 +14,7 @@ from knotwork.additive.algebra import complement
 from knotwork.additive.design.bands import kronecker
 from knotwork.additive.design.margins import Levels, Margin, Polynomials, Recurrence, Spline
 from knotwork.additive.design.terms import Term
-from knotwork.additive.learning.knots import even_quantiles, sorted_distinct, too_few_values
+from knotwork.additive.learning.knots import blended_quantiles, even_quantiles, sorted_distinct, too_few_values
 from knotwork.bases import Shape, Smooth, Tensor
 from knotwork.errors import DataError, SpecError
 from knotwork.formula.expressions import describe
@@ -74,7 +74,8 @@ def _spline(part: Component, index: int, frame: Frame, k: int | None, default: i
     k = k or max(min(default, len(distinct)), 4 if period else 3)
     if len(distinct) < k - bool(period):
         raise too_few_values(variable, len(distinct), k - bool(period), part.call.text, "k")
-    breaks = variable.low + np.linspace(0, period, k) if period else even_quantiles(distinct, k)
+    place = blended_quantiles if getattr(part.basis, "placement", None) == "blended" else even_quantiles
+    breaks = variable.low + np.linspace(0, period, k) if period else place(distinct, k)
     if not (breaks[1:] > breaks[:-1]).all():
         raise DataError(f"The knots of {part.call.text} are too close together to tell apart.")
     return Spline(variable=index, breaks=breaks, ends="periodic" if period else "straight")
