@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from knotwork.data import Column, Kind, Table, label
+from knotwork.data import Kind, Table, label, parse_number
 from knotwork.dates import format_days, parse_days
 from knotwork.errors import DataError, did_you_mean
 from knotwork.formula.expressions import as_numbers, describe, evaluate
@@ -19,6 +19,7 @@ UNSEEN = -1.0
 """The code of a level that the training rows did not hold."""
 LARGEST = 1e150
 """Beyond this a number's square overflows."""
+_TRUTHS = {"false": 0.0, "true": 1.0}
 
 
 class Variable(Record):
@@ -58,6 +59,17 @@ class Variable(Record):
     def _codes(self) -> dict[str, float]:
         return {level: float(code) for code, level in enumerate(self.levels)}
 
+    def _codes_by_value(self, kind: Kind) -> dict[str, float]:
+        """A few rows of labels such as "1.50" or "true" can arrive as numbers or booleans, and 1 can stand for true."""
+        if kind == self.kind:
+            return self._codes
+        codes: dict[str, float] = {}
+        for level, code in self._codes.items():
+            value = parse_days(level) if kind == "date" else _TRUTHS.get(level.casefold(), parse_number(level))
+            if value is not None and (kind != "boolean" or value in (0, 1)):
+                codes[label(value, kind)] = UNSEEN if label(value, kind) in codes else code
+        return codes
+
     def show(self, value: float) -> float | str:
         """A value as the user would write it: a level, an ISO date or a number."""
         if self.levels:
@@ -80,12 +92,9 @@ class Variable(Record):
         """The variable in new rows: NaN where it is missing, and UNSEEN for a new level."""
         column = evaluate(self.node, table)
         if self.levels:
-            if self.kind == "boolean" and column.kind == "number":  # 0 and 1 stand for false and true
-                names = {"0": "FALSE", "1": "TRUE"}
-                column = column.as_category()
-                column = Column(column.values, "category", tuple(names.get(v, v) for v in column.levels))
+            codes = self._codes if column.kind == "category" else self._codes_by_value(column.kind)
             column = column.as_category()
-            return column.recode([self._codes.get(level, UNSEEN) for level in column.levels])
+            return column.recode([codes.get(level, UNSEEN) for level in column.levels])
         column = as_numbers(column, self.node, table)
         if (column.kind == "date") != (self.kind == "date") and not np.isnan(column.values).all():
             raise DataError(f"{describe(self.node)} must hold {self._contents}, as it did in training.")

@@ -99,6 +99,15 @@ def test_a_new_group_gets_the_population_level_and_a_flag():
     assert result.extrapolated.tolist() == [True, False]
 
 
+def test_a_level_is_recognised_when_it_arrives_alone_and_looks_like_something_else():
+    levels = ["1.50", "true", "2024-01-01 00:00", "007", "1.1", "1.10", "other", "more"]
+    model = gam("y ~ factor(g)", {"g": levels * 2, "y": list(range(8)) * 2})
+    for sent, expected in [("1.50", 0), (True, 1), ("2024-01-01 00:00", 2), (7, 3)]:
+        assert model.predict({"g": [sent]}).prediction[0] == pytest.approx(expected, abs=1e-12)
+    with pytest.raises(DataError, match="never saw"):  # it could be either of two
+        model.predict({"g": [1.1]})
+
+
 def test_a_cycle_repeats_and_is_never_an_extrapolation():
     result = gam("y ~ s(x, period=1)").predict({"x": [0.3, 7.3, -1.7]})
     assert_allclose(result.prediction, result.prediction[0])
