@@ -59,16 +59,17 @@ class Variable(Record):
     def _codes(self) -> dict[str, float]:
         return {level: float(code) for code, level in enumerate(self.levels)}
 
-    def _codes_by_value(self, kind: Kind) -> dict[str, float]:
+    @cached_property
+    def _codes_by_kind(self) -> dict[Kind, dict[str, float]]:
         """A few rows of labels such as "1.50" or "true" can arrive as numbers or booleans, and 1 can stand for true."""
-        if kind == self.kind:
-            return self._codes
-        codes: dict[str, float] = {}
+        by_kind: dict[Kind, dict[str, float]] = {"number": {}, "boolean": {}, "date": {}}
         for level, code in self._codes.items():
-            value = parse_days(level) if kind == "date" else _TRUTHS.get(level.casefold(), parse_number(level))
-            if value is not None and (kind != "boolean" or value in (0, 1)):
-                codes[label(value, kind)] = UNSEEN if label(value, kind) in codes else code
-        return codes
+            number = _TRUTHS.get(level.casefold(), parse_number(level))
+            values = number, number if number in (0, 1) else None, parse_days(level)
+            for (kind, codes), value in zip(by_kind.items(), values, strict=True):
+                if value is not None:
+                    codes[label(value, kind)] = UNSEEN if label(value, kind) in codes else code
+        return by_kind | {"category": self._codes}
 
     def show(self, value: float) -> float | str:
         """A value as the user would write it: a level, an ISO date or a number."""
@@ -90,10 +91,10 @@ class Variable(Record):
 
     def read(self, table: Table) -> Vector:
         """The variable in new rows: NaN where it is missing, and UNSEEN for a new level."""
-        column = evaluate(self.node, table)
+        is_factor = self.levels and self.node.kind == "call" and self.node.word == "factor"
+        column = evaluate(self.node.args[0] if is_factor else self.node, table)
         if self.levels:
-            codes = self._codes if column.kind == "category" else self._codes_by_value(column.kind)
-            column = column.as_category()
+            codes, column = self._codes_by_kind[column.kind], column.as_category()
             return column.recode([codes.get(level, UNSEEN) for level in column.levels])
         column = as_numbers(column, self.node, table)
         if (column.kind == "date") != (self.kind == "date") and not np.isnan(column.values).all():
