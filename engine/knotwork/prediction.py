@@ -58,6 +58,28 @@ class Prediction:
     """With the intercept and offsets, these add up to the prediction on the link scale."""
     warnings: tuple[Notice, ...] = ()
 
+    @classmethod
+    def joined(cls, parts: Sequence["Prediction"]) -> "Prediction":
+        def join(each: list[Any]) -> Any:
+            if isinstance(each[0], dict):
+                return {name: join([group[name] for group in each]) for name in each[0]}
+            return None if each[0] is None else np.concatenate(each)
+
+        arrays = {name: join([getattr(part, name) for part in parts]) for name in parts[0].arrays()}
+        return cls(**arrays, warnings=parts[0].warnings)
+
+    def arrays(self) -> dict[str, Any]:
+        """The fields that were asked for."""
+        names = ("prediction", "extrapolated", "se", "lower", "upper", "quantiles", "terms")
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
+
+    def columns(self) -> dict[str, Any]:
+        """The same as a flat table, with names such as `terms.s(age)`."""
+        columns = self.arrays()
+        for group in ("quantiles", "terms"):
+            columns |= {f"{group}.{name}": values for name, values in columns.pop(group, {}).items()}
+        return columns
+
 
 @dataclass(frozen=True, slots=True)
 class NewRows:

@@ -16,6 +16,101 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+Rows = Annotated[
+    Path,
+    typer.Argument(metavar="FILE_OR_FOLDER", help="A CSV, TSV, xlsx, Parquet or Arrow file, or a folder of Parquet."),
+]
+Formula = Annotated[str | None, typer.Option(help='Such as "wage ~ s(age) + education".')]
+Spec = Annotated[str | None, typer.Option(help="Any method's spec: JSON, or a file of it.")]
+Family = Annotated[str | None, typer.Option(help="gaussian, binomial, poisson, gamma, negative_binomial, ...")]
+Weights = Annotated[str | None, typer.Option(help="A column of weights.")]
+Scheduler = Annotated[str | None, typer.Option(help="A Dask scheduler to work on, such as tcp://127.0.0.1:8786.")]
+Encoding = Annotated[str | None, typer.Option(help="Such as cp1252. UTF-8 by default.")]
+Delimiter = Annotated[str | None, typer.Option(help="The character between cells, or tab.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark: point or comma.")]
+DateOrder = Annotated[str | None, typer.Option(help="dmy, mdy or ymd.")]
+Sheet = Annotated[str | None, typer.Option(help="The name of the workbook's sheet.")]
+HeaderRow = Annotated[int | None, typer.Option(help="The row that names the columns; 0 for none.")]
+SkipFooter = Annotated[int | None, typer.Option(help="How many rows at the end are totals or notes.")]
+Missing = Annotated[str | None, typer.Option(help="Marks of a missing value, separated by commas.")]
+
+
+@app.command()
+def fit(
+    rows: Rows,
+    formula: Formula = None,
+    spec: Spec = None,
+    family: Family = None,
+    weights: Weights = None,
+    out: Annotated[Path | None, typer.Option(help="Save the model here, as JSON.")] = None,
+    scheduler: Scheduler = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    sheet: Sheet = None,
+    header_row: HeaderRow = None,
+    skip_footer: SkipFooter = None,
+    missing: Missing = None,
+) -> None:
+    """Fit a model and print its summary."""
+    from knotwork_service.commands import actions
+
+    actions.perform(actions.fit, locals())
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="JSON, from fit --out or from the service's export.")],
+    rows: Rows,
+    out: Annotated[Path | None, typer.Option(help="A .csv, .parquet or .arrow file. Else CSV is printed.")] = None,
+    keep: Annotated[list[str] | None, typer.Option(help="A column to copy beside the predictions. Repeatable.")] = None,
+    interval: Annotated[str | None, typer.Option(help="confidence or prediction.")] = None,
+    level: Annotated[float | None, typer.Option(help="The interval's; 0.95 by default.")] = None,
+    extrapolation: Annotated[str | None, typer.Option(help="extend (the default), clamp or refuse.")] = None,
+    scale: Annotated[str | None, typer.Option(help="response (the default) or link.")] = None,
+    terms: Annotated[bool, typer.Option("--terms", help="Add each term's contribution.")] = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    sheet: Sheet = None,
+    header_row: HeaderRow = None,
+    skip_footer: SkipFooter = None,
+    missing: Missing = None,
+) -> None:
+    """Predict for new rows, in their order."""
+    from knotwork_service.commands import actions
+
+    actions.perform(actions.predict, locals())
+
+
+@app.command()
+def cross_validate(
+    rows: Rows,
+    formula: Formula = None,
+    spec: Spec = None,
+    family: Family = None,
+    weights: Weights = None,
+    grid: Annotated[str | None, typer.Option(help='JSON such as {"df": [3, 5, 8]}, or a file of it.')] = None,
+    folds: Annotated[str | None, typer.Option(help='10 by default; loo; or a rule such as {"group": "id"}.')] = None,
+    seed: Annotated[int | None, typer.Option(help="For the shuffle.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Save the scores here, as JSON.")] = None,
+    scheduler: Scheduler = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    sheet: Sheet = None,
+    header_row: HeaderRow = None,
+    skip_footer: SkipFooter = None,
+    missing: Missing = None,
+) -> None:
+    """Score a spec on held-out rows, at each point of a grid."""
+    from knotwork_service.commands import actions
+
+    actions.perform(actions.cross_validate, locals())
+
 
 @app.command()
 def serve(
@@ -23,6 +118,7 @@ def serve(
     port: Annotated[int | None, typer.Option(help="8000 by default.")] = None,
     data_dir: Annotated[Path | None, typer.Option(help="./knotwork-data by default.")] = None,
     workers: Annotated[int | None, typer.Option(help="Processes; one by default.")] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run the HTTP service. These and all other settings are also KNOTWORK_* variables."""
     gc.disable()  # imports make no garbage, and looking for it would take a tenth of the start
@@ -35,7 +131,7 @@ def serve(
 
     gc.freeze()
     gc.enable()
-    given = {"HOST": host, "PORT": port, "DATA_DIR": data_dir, "WORKERS": workers}
+    given = {"HOST": host, "PORT": port, "DATA_DIR": data_dir, "WORKERS": workers, "SCHEDULER": scheduler}
     os.environ.update({f"KNOTWORK_{name}": str(value) for name, value in given.items() if value is not None})
     try:
         settings = Settings()

@@ -19,6 +19,7 @@ class Settings(BaseSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     data_dir: Path = Path("knotwork-data")
     workers: PositiveInt = 1
+    scheduler: str | None = None
     api_key: SecretStr | None = None
     log_level: Literal["info", "warning", "error"] = "info"
     cache_bytes: NonNegativeInt = 2**30
@@ -38,6 +39,7 @@ class Settings(BaseSettings):
     max_coefficients: PositiveInt = Limits.coefficients
     max_formula_length: PositiveInt = Limits.formula_length
     max_fits: PositiveInt = Limits.fits
+    max_collected_values: PositiveInt = Limits.collected_values
 
     @model_validator(mode="after")
     def _open_only_with_a_key(self) -> Self:
@@ -49,7 +51,7 @@ class Settings(BaseSettings):
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.max_coefficients, self.max_formula_length, self.max_fits)
+        return Limits(self.max_coefficients, self.max_formula_length, self.max_fits, self.max_collected_values)
 
     @property
     def table_limits(self) -> TableLimits:

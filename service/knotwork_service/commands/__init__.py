@@ -1,0 +1,1 @@
+"""What `knotwork fit`, `predict` and `cross-validate` do. None needs a server."""

@@ -1,0 +1,159 @@
+"""Each command, from its options to its output."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from pydantic import ValidationError
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+import knotwork
+from knotwork import KnotworkError, Model, SpecError
+from knotwork.data import Table
+from knotwork.errors import explain
+from knotwork.prediction import PredictOptions
+from knotwork.records import Notice
+from knotwork.run import Run
+from knotwork.spec import read_spec
+from knotwork_service.cluster import ClusterError
+from knotwork_service.commands.files import Input, as_csv, drafting, read_json, write_frames
+from knotwork_service.commands.text import model_lines, printable, study_lines, warning_lines
+from knotwork_service.parts import Unreadable, stream_of
+from knotwork_service.placement import Placement
+from knotwork_service.settings import Settings
+from knotwork_service.tables import ReadOptions
+
+Options = Mapping[str, Any]
+"""The command's parameters by name, without those left out."""
+
+
+def perform(action: Callable[[Options, Settings], None], parameters: Options) -> None:
+    """Whatever is wrong with the input ends the process with one message."""
+    options = {name: value for name, value in parameters.items() if value is not None}
+    logging.disable(logging.ERROR)  # Dask logs the tracebacks of what it then raises
+    try:
+        action(options, Settings(host="127.0.0.1", **_chosen(options, ["scheduler"])))  # nothing listens
+        sys.stdout.flush()
+        return
+    except ValidationError as error:
+        message = explain(error)
+    except (KnotworkError, Unreadable, ClusterError) as error:
+        message = str(error)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(141) from None
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+    except MemoryError:
+        message = "Out of memory. Parquet files in a folder are read in parts, and need far less."
+    _say(f"Error: {message}".split("\n"))
+    raise SystemExit(1)
+
+
+def fit(options: Options, settings: Settings) -> None:
+    spec = read_spec(_spec(options))
+    with drafting(options.get("out"), _inputs(options)) as draft:
+        with _placed(options, settings) as placement:
+            model = placement.fit(spec)
+        if draft:
+            draft.write_text(model.model_dump_json(), "utf-8")
+    print(*map(printable, model_lines(model)), sep="\n")
+    _say(warning_lines(model.warnings))
+
+
+def cross_validate(options: Options, settings: Settings) -> None:
+    spec, arguments = _spec(options), _chosen(options, ["seed"])
+    if "grid" in options:
+        arguments["grid"] = read_json("--grid", options["grid"])
+    if (folds := options.get("folds")) is not None:
+        is_rule = folds.lstrip().startswith("{")
+        arguments["folds"] = read_json("--folds", folds) if is_rule else int(folds) if folds.isdecimal() else folds
+    with drafting(options.get("out"), _inputs(options)) as draft:
+        with _placed(options, settings) as placement:
+            study = placement.study(knotwork.cross_validate, spec=spec, **arguments)
+        if draft:
+            draft.write_text(study.model_dump_json(), "utf-8")
+    print(*map(printable, study_lines(study)), sep="\n")
+    _say(warning_lines(study.warnings))
+
+
+def predict(options: Options, settings: Settings) -> None:
+    model = Model.load(read_json("The model", str(options["model"].absolute())))
+    wanted, copied = PredictOptions(**_chosen(options, PredictOptions.model_fields)), options.get("keep", ())
+    warnings: dict[Notice, None] = {}
+
+    def frames(rows: Input, run: Run) -> Iterator[pl.DataFrame]:
+        for table, kept, done in rows.pieces(list(dict.fromkeys(copied))):
+            result = model.predict(table, wanted)
+            if clashes := result.columns().keys() & set(copied):
+                raise SpecError(f"--keep {min(clashes)} would clash with a column of the predictions.")
+            warnings.update(dict.fromkeys(result.warnings))
+            yield pl.DataFrame([*kept, *pl.DataFrame(result.columns(), nan_to_null=True)])
+            run.report(done)
+
+    with drafting(options.get("out"), _inputs(options)) as draft:
+        rows, on_screen = _read(options, settings), not draft and sys.stdout.isatty()
+        with _progress(settings, hidden=on_screen) as run:
+            if draft:
+                write_frames(frames(rows, run), draft)
+            elif on_screen:
+                for text in as_csv(frames(rows, run)):
+                    print(*map(printable, text.decode().split("\n")), sep="\n", end="")
+            else:
+                sys.stdout.buffer.writelines(as_csv(frames(rows, run)))
+    _say(warning_lines(warnings))
+
+
+def _chosen(options: Options, names: Iterable[str]) -> dict[str, Any]:
+    return {name: options[name] for name in names if name in options}
+
+
+def _inputs(options: Options) -> list[Path]:
+    return [Path(each) for each in _chosen(options, ["rows", "model", "spec", "grid"]).values()]
+
+
+def _spec(options: Options) -> dict[str, Any]:
+    if "spec" not in options and "formula" not in options:
+        raise SpecError('Say what to fit, with --formula "y ~ s(x)" or with --spec.')
+    spec = read_json("--spec", options["spec"]) if "spec" in options else {"method": "gam"}
+    if not isinstance(spec, dict):
+        raise SpecError('--spec must be a JSON object, such as {"method": "loess", "y": "wage", "x": "age"}.')
+    return spec | _chosen(options, ["formula", "family", "weights"])
+
+
+def _read(options: Options, settings: Settings) -> Input:
+    rows = Input.open(options["rows"], ReadOptions(**_chosen(options, ReadOptions.model_fields)), settings.table_limits)
+    _say(f"Note: {note}" for note in rows.notes)
+    return rows
+
+
+@contextmanager
+def _placed(options: Options, settings: Settings) -> Iterator[Placement]:
+    rows = _read(options, settings)
+    table, stream = None if rows.frame is None else Table.of(rows.frame), stream_of(rows.files) if rows.files else None
+    with _progress(settings) as run:
+        yield Placement(table, stream, settings.scheduler, run)
+
+
+@contextmanager
+def _progress(settings: Settings, hidden: bool = False) -> Iterator[Run]:
+    if hidden or not sys.stderr.isatty():
+        yield Run(None, settings.limits)
+        return
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=1)
+        yield Run(
+            lambda done: bar.update(task, completed=max(bar.tasks[0].completed, min(done, 0.99))), settings.limits
+        )
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr)

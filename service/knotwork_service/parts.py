@@ -1,0 +1,94 @@
+"""Parquet and Arrow files as the parts of a stream. Whoever loads a part reads it from the file."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from knotwork import DataError, Stream
+from knotwork.data import Table
+
+PART_ROWS = 250_000
+"""Enough that opening the file costs little beside the sums, and few enough that a column is 2 MB."""
+
+
+class Unreadable(Exception):
+    """The fault is not the spec's, so it ends a whole cross-validation."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    label: str
+    """What messages call it."""
+    names: tuple[str, ...]
+    rows: int
+
+    @classmethod
+    def open(cls, path: Path) -> "File":
+        with _reading(str(path)):
+            rows = _scan(whole := path.absolute())
+            return cls(whole, str(path), tuple(rows.collect_schema()), rows.select(pl.len()).collect().item())
+
+
+@dataclass(frozen=True)
+class FilePart:
+    file: File
+    rows: range
+    first_row: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def frame(self, columns: Sequence[str]) -> pl.DataFrame:
+        if missing := [name for name in columns if name not in self.file.names]:
+            raise DataError(f"There is no column {missing[0]!r} in {self.file.label}.")
+        with _reading(self.file.label):
+            # By place, because polars takes some names for patterns.
+            chosen = _scan(self.file.path).select(pl.nth([self.file.names.index(name) for name in columns]))
+            frame = chosen.slice(self.rows.start, len(self)).collect()
+        if columns and (frame.columns, len(frame)) != (list(columns), len(self)):
+            raise Unreadable(f"Cannot read {self.file.label}: it has changed since the work began.")
+        return frame
+
+    def load(self, columns: Sequence[str]) -> Table:
+        return Table.of(self.frame(columns), self.first_row)
+
+    def table(self) -> Table:
+        """All columns, each read when it is first used."""
+        return Table(self.file.names, len(self), lambda name: self.load([name])[name], self.first_row)
+
+
+def parts_of(files: Iterable[File], first_row: int = 1) -> list[FilePart]:
+    parts = []
+    for file in files:
+        for start in range(0, file.rows or 1, PART_ROWS):
+            parts.append(FilePart(file, range(start, min(start + PART_ROWS, file.rows)), first_row + start))
+        first_row += file.rows
+    return parts
+
+
+def stream_of(files: Sequence[File]) -> Stream:
+    return Stream(list(dict.fromkeys(name for file in files for name in file.names)), parts_of(files))
+
+
+def _scan(path: Path) -> pl.LazyFrame:
+    if path.suffix == ".arrow":
+        return pl.scan_ipc(path, glob=False)
+    return pl.scan_parquet(path, glob=False, hive_partitioning=True)
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise Unreadable(
+            f"Cannot find {label}. It was deleted, or a worker does not see it at the same path."
+        ) from None
+    except PermissionError:
+        raise Unreadable(f"Cannot read {label}: permission denied.") from None
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise Unreadable(f"Cannot read {label}: it is damaged or cut short.") from error
