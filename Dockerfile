@@ -7,7 +7,7 @@ ENV PATH=/opt/knotwork/bin:$PATH \
 
 RUN --mount=target=/source \
     python -m venv /opt/knotwork \
-    && pip install --no-cache-dir /source \
+    && pip install --no-cache-dir '/source[cluster]' \
     && useradd --uid 10001 --no-create-home knotwork \
     && install -d -o knotwork -m 700 /data /var/cache/knotwork
 

@@ -55,6 +55,10 @@ class Client:
     def upload(self, rows: Data) -> Dataset:
         return _read(Dataset, self.request("POST", "/datasets", **_body(rows, {})).json())
 
+    def append(self, dataset: Dataset, rows: Data) -> Dataset:
+        """Add a part with the same columns."""
+        return _read(Dataset, self.request("POST", f"/datasets/{dataset.id}/parts", **_body(rows, {})).json())
+
     def fit(self, spec: Spec | Mapping[str, Any], rows: Data, **fields: Any) -> ModelDescription:
         """`fields` are `name`, `store` and `keep_rows`."""
         return _read(ModelDescription, self._as_job("/fit", rows, {"spec": spec, **fields}))

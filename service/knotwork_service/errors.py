@@ -11,6 +11,8 @@ from starlette.responses import Response
 
 from knotwork import KnotworkError
 from knotwork.records import Record
+from knotwork_service.cluster import ClusterError
+from knotwork_service.parts import Unreadable
 
 PROBLEM = "application/problem+json"
 
@@ -58,10 +60,12 @@ _STATUSES: dict[type[Exception], int] = {
     NotAcceptable: 406,
     RowsGone: 409,
     Damaged: 410,
+    Unreadable: 410,
     TooLarge: 413,
     KnotworkError: 422,
     Busy: 429,
     Unavailable: 503,
+    ClusterError: 503,
     CannotStore: 507,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}

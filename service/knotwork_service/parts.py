@@ -61,8 +61,8 @@ class FilePart:
         return Table(self.file.names, len(self), lambda name: self.load([name])[name], self.first_row)
 
 
-def parts_of(files: Iterable[File], first_row: int = 1) -> list[FilePart]:
-    parts = []
+def parts_of(files: Iterable[File]) -> list[FilePart]:
+    parts, first_row = [], 1
     for file in files:
         for start in range(0, file.rows or 1, PART_ROWS):
             parts.append(FilePart(file, range(start, min(start + PART_ROWS, file.rows)), first_row + start))

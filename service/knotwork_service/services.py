@@ -6,10 +6,13 @@ from typing import Annotated, Self
 
 from fastapi import Depends, Path, Request
 
+from knotwork.run import Run
+from knotwork_service.parts import stream_of
+from knotwork_service.placement import Placement
 from knotwork_service.plots.renderer import Renderer
 from knotwork_service.settings import Settings
 from knotwork_service.storage.cache import Cache
-from knotwork_service.storage.datasets import Datasets
+from knotwork_service.storage.datasets import Datasets, Rows
 from knotwork_service.storage.disk import Disk
 from knotwork_service.storage.jobs import Jobs
 from knotwork_service.storage.models import Models, StoredModel
@@ -35,10 +38,14 @@ class Services:
             return Lane(threads, settings.queue_length, settings.time_limit_seconds)
 
         disk, cache = Disk(settings.data_dir), Cache(settings.cache_bytes)
-        datasets = Datasets(disk, cache)
+        datasets = Datasets(disk, cache, settings.max_rows)
         jobs = Jobs(disk, lane(settings.concurrent_jobs), settings.job_retention_seconds)
         models = Models(disk, cache, datasets)
         return cls(settings, disk, datasets, models, jobs, lane(settings.concurrent_fits), Renderer(lane(1)))
+
+    def placement(self, rows: Rows, run: Run) -> Placement:
+        stream = stream_of(self.datasets.files(rows.dataset)) if rows.dataset else None
+        return Placement(None if rows.is_in_parts else rows.table, stream, self.settings.scheduler, run)
 
     def close(self) -> None:
         self.jobs.close()

@@ -21,6 +21,21 @@ async def upload_dataset(request: Request, services: Given) -> Dataset:
     return await run_in_threadpool(lambda: services.datasets.add(*payload.frame(payload.fields(ReadOptions))))
 
 
+@router.post("/{dataset}/parts")
+@Takes(raw_file=True)
+async def append_part(dataset: str, request: Request, services: Given) -> Dataset:
+    """Add a file with the same columns. Parts are fitted one at a time, so there may be any number."""
+    payload = await receive(request)
+
+    def append() -> Dataset:
+        options, first = payload.fields(ReadOptions), services.datasets.get(dataset).reading
+        # On its own, a part may not show what 1.234 or 01/02/03 means.
+        conventions = {name: getattr(options, name) or getattr(first, name) for name in ("decimal", "date_order")}
+        return services.datasets.append(dataset, *payload.frame(options.model_copy(update=conventions)))
+
+    return await run_in_threadpool(append)
+
+
 @router.get("")
 def list_datasets(paging: Annotated[Paging, Query()], services: Given) -> DatasetPage:
     return services.datasets.page(paging)

@@ -3,7 +3,6 @@ from typing import Self
 from fastapi import APIRouter, Request, Response
 from pydantic import model_validator
 
-import knotwork
 from knotwork.records import Record, require
 from knotwork.run import Run
 from knotwork.spec import Spec
@@ -62,7 +61,7 @@ def _fit(services: Services, call: FitCall, rows: Rows, run: Run) -> FittedModel
 
 
 def fit_and_keep(services: Services, spec: Spec, keeping: Keeping, rows: Rows, run: Run) -> ModelDescription:
-    model = knotwork.fit(spec, rows.table, progress=run.progress, limits=run.limits)
+    model = services.placement(rows, run).fit(spec)
     if not keeping.store:
         return describe(model, None, [])
     run.report(STORING)

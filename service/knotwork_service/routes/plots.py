@@ -7,7 +7,6 @@ from fastapi.responses import HTMLResponse
 from pydantic import ConfigDict
 from starlette.concurrency import run_in_threadpool
 
-import knotwork
 from knotwork.records import Record
 from knotwork.run import Run
 from knotwork.spec import Spec
@@ -111,7 +110,7 @@ async def plot_fit(request: Request, services: Given) -> Response:
     """Fit and draw, storing nothing. In Vega-Lite, `usermeta` holds what `/fit` would answer."""
 
     def draw(call: PlotFitCall, rows: Rows, run: Run) -> Chart:
-        model = knotwork.fit(call.spec, rows.table, progress=run.progress, limits=run.limits)
+        model = services.placement(rows, run).fit(call.spec)
         return model_chart(model, call.kind, lambda: rows.table, call.term) | {"usermeta": describe(model, None, [])}
 
     return await _picture_of(request, services, PlotFitCall, draw)

@@ -1,18 +1,21 @@
 from functools import lru_cache
-from typing import Any
 
 import polars as pl
 from fastapi import APIRouter, Request, Response
+from pydantic import NonNegativeInt
 from starlette.concurrency import run_in_threadpool
 
-from knotwork.prediction import PredictOptions
+from knotwork import LimitError, Model, SpecError
+from knotwork.prediction import Prediction, PredictOptions
 from knotwork.records import Notice, Record
 from knotwork_service import examples
 from knotwork_service.calls import JSON, RowsCall, receive
 from knotwork_service.errors import NotAcceptable
 from knotwork_service.openapi import FILE, Takes
+from knotwork_service.parts import parts_of
 from knotwork_service.replies import json_reply
-from knotwork_service.storage.datasets import Rows
+from knotwork_service.services import Services
+from knotwork_service.storage.datasets import Datasets, Rows
 from knotwork_service.storage.models import StoredModel
 from knotwork_service.tables import WRITABLE, Reading, write_table
 
@@ -31,7 +34,8 @@ class _WhichModel(Record):
 
 
 class PredictCall(RowsCall, PredictOptions, _WhichModel):
-    pass
+    part: NonNegativeInt | None = None
+    """With `dataset`: predict for this part alone, counted from 0."""
 
 
 class Predictions(Record):
@@ -65,28 +69,37 @@ async def predict(request: Request) -> Response:
         call, rows = payload.call_with_rows(PredictCall)
         stored = models.in_memory(call.model)
         if stored and not rows.dataset and len(rows.table) * stored.size <= _QUICK_ROW_BYTES:
-            return _answer(stored, call, rows, media_type)
+            return _answer(payload.services, stored, call, rows, media_type)
 
     def answer() -> Response:
         call, rows = payload.call_with_rows(PredictCall)
-        return _answer(models.get(call.model), call, rows, media_type)
+        return _answer(payload.services, models.get(call.model), call, rows, media_type)
 
     return await run_in_threadpool(answer)
 
 
-def _answer(stored: StoredModel, call: PredictCall, rows: Rows, media_type: str) -> Response:
-    result = stored.model.predict(rows.table, call)
-    fields = ("prediction", "extrapolated", "se", "lower", "upper", "quantiles", "terms")
-    columns: dict[str, Any] = {name: values for name in fields if (values := getattr(result, name)) is not None}
+def _predicted(datasets: Datasets, model: Model, call: PredictCall, rows: Rows) -> Prediction:
+    """Of a data set in parts, only the predictions are ever all in memory."""
+    if call.part is None and not rows.is_in_parts:
+        return model.predict(rows.table, call)
+    files = datasets.files(rows.dataset) if rows.dataset else []
+    if call.part is not None and call.part >= len(files):
+        raise SpecError(f"part counts a data set's parts from 0, and these rows have {len(files)}.")
+    if call.part is None and len(rows.table) > datasets.most_rows:
+        raise LimitError(f"{datasets.too_large(len(rows.table))} Ask for one part at a time, with part.")
+    parts = [part for part in parts_of(files) if call.part is None or part.file is files[call.part]]
+    return Prediction.joined([model.predict(part.table(), call) for part in parts])
+
+
+def _answer(services: Services, stored: StoredModel, call: PredictCall, rows: Rows, media_type: str) -> Response:
+    result = _predicted(services.datasets, stored.model, call, rows)
     if media_type == JSON:
         reading = {"reading": rows.reading} if rows.reading else {}
-        return json_reply({"model": stored.about.id, **columns, "warnings": result.warnings, **reading})
-    for group in ("quantiles", "terms"):
-        columns |= {f"{group}.{name}": values for name, values in columns.pop(group, {}).items()}
+        return json_reply({"model": stored.about.id, **result.arrays(), "warnings": result.warnings, **reading})
     headers = {"Knotwork-Model": stored.about.id}
     if result.warnings:
         headers["Knotwork-Warnings"] = ", ".join(warning.code for warning in result.warnings)
-    return Response(write_table(pl.DataFrame(columns, nan_to_null=True), media_type), 200, headers, media_type)
+    return Response(write_table(pl.DataFrame(result.columns(), nan_to_null=True), media_type), 200, headers, media_type)
 
 
 @lru_cache(maxsize=64)

@@ -11,6 +11,7 @@ from knotwork_service import examples
 from knotwork_service.calls import RowsCall
 from knotwork_service.descriptions import Compared, CrossValidated
 from knotwork_service.openapi import Takes
+from knotwork_service.placement import Placement
 from knotwork_service.replies import long_work
 from knotwork_service.routes.fit import Keeping, fit_and_keep
 from knotwork_service.services import Services
@@ -62,18 +63,22 @@ async def compare(request: Request) -> Response:
 
 
 def run_cross_validation(services: Services, call: CrossValidateCall, rows: Rows, run: Run) -> CrossValidated:
-    study = knotwork.cross_validate(call.spec, rows.table, **_arguments(call, knotwork.CrossValidateOptions, run))
+    options = _fields(call, knotwork.CrossValidateOptions)
+    study = _placed(services, call, rows, run).study(knotwork.cross_validate, spec=call.spec, **options)
     return CrossValidated(**_with_winner(services, study, call, rows, run))
 
 
 def run_comparison(services: Services, call: CompareCall, rows: Rows, run: Run) -> Compared:
-    study = knotwork.compare(data=rows.table, **_arguments(call, knotwork.CompareOptions, run))
+    study = _placed(services, call, rows, run).study(knotwork.compare, **_fields(call, knotwork.CompareOptions))
     return Compared(**_with_winner(services, study, call, rows, run))
 
 
-def _arguments(call: StudyCall, options: type[Record], run: Run) -> dict[str, Any]:
-    fields = {name: getattr(call, name) for name in options.model_fields}
-    return fields | {"progress": run.part(0, 1.1 if call.store else 1).progress, "limits": run.limits}
+def _fields(call: StudyCall, options: type[Record]) -> dict[str, Any]:
+    return {name: getattr(call, name) for name in options.model_fields}
+
+
+def _placed(services: Services, call: StudyCall, rows: Rows, run: Run) -> Placement:
+    return services.placement(rows, run.part(0, 1.1 if call.store else 1))
 
 
 def _with_winner(

@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
+from knotwork import DataError, LimitError
 from knotwork.data import Column, Table
 from knotwork.records import Record
+from knotwork_service.errors import CannotStore
+from knotwork_service.parts import PART_ROWS, File
 from knotwork_service.storage.cache import Cache
-from knotwork_service.storage.disk import Disk
+from knotwork_service.storage.disk import Disk, hold
 from knotwork_service.storage.shelf import Page, Paging, Shelf
 from knotwork_service.tables import Reading
 
@@ -44,11 +48,16 @@ class Rows:
     dataset: Dataset | None = None
     reading: Reading | None = None
 
+    @property
+    def is_in_parts(self) -> bool:
+        return self.dataset is not None and len(self.dataset.parts) > 1
+
 
 class Datasets:
-    def __init__(self, disk: Disk, cache: Cache) -> None:
+    def __init__(self, disk: Disk, cache: Cache, most_rows: int) -> None:
+        """Parts are joined into one table of at most `most_rows`."""
         self._shelf = Shelf(disk, "data set", Dataset)
-        self._cache = cache
+        self._disk, self._cache, self.most_rows = disk, cache, most_rows
 
     def add(self, frame: pl.DataFrame, reading: Reading) -> Dataset:
         dataset = Dataset(
@@ -59,10 +68,24 @@ class Datasets:
             parts=(len(frame),),
             reading=reading,
         )
-        with self._shelf.adding(dataset.id, dataset) as folder, (folder / _part_file(0)).open("wb") as file:
-            # Uncompressed and in one batch, a column of floats is already the array that the engine wants.
-            frame.write_ipc(file, record_batch_size=max(len(frame), 1))
+        with self._shelf.adding(dataset.id, dataset) as folder:
+            _write(frame, folder / _part_file(0))
         return dataset
+
+    def append(self, id: str, frame: pl.DataFrame, reading: Reading) -> Dataset:
+        """The part counts once the description lists it. A file that a crash left unlisted is written over."""
+        try:
+            with hold(folder := self._shelf.folder(id)):
+                before = self.get(id)
+                columns = self._columns_with(before, frame, reading)
+                with self._disk.draft(folder / _part_file(len(before.parts))) as draft:
+                    _write(pl.DataFrame([frame[column.name] for column in columns]), draft)
+                grown = {"rows": before.rows + len(frame), "columns": columns, "parts": (*before.parts, len(frame))}
+                self._shelf.rewrite(id, before.model_copy(update=grown))
+        except (FileNotFoundError, CannotStore):
+            self._shelf.folder(id)  # it may just have been deleted
+            raise
+        return before.model_copy(update=grown | {"reading": reading})
 
     def get(self, id: str) -> Dataset:
         return self._shelf.about(id)
@@ -79,21 +102,60 @@ class Datasets:
         """The rows of these parts, or of all. A column is read when it is first used."""
         parts = range(len(dataset.parts)) if parts is None else parts
         names = [column.name for column in dataset.columns]
-        first_row = 1 + sum(dataset.parts[: parts.start])
+        first_row, rows = 1 + sum(dataset.parts[: parts.start]), sum(dataset.parts[part] for part in parts)
 
         def read(name: str) -> Column:
             key = dataset.id, parts.start, parts.stop, name
             column: Column | None = self._cache.get(key)
             if column is None:
-                with self._shelf.reading(dataset.id) as folder:
-                    files = pl.scan_ipc([folder / _part_file(part) for part in parts], glob=False)
-                    frame = files.select(pl.nth(names.index(name))).collect()
-                column = Table.of(frame)[name]
+                if len(parts) > 1 and rows > self.most_rows:
+                    raise LimitError(self.too_large(rows))
+                frames = self._read(dataset, parts, pl.nth(names.index(name)))
+                column = Column.joined(name, [Table.of(frame)[name] for frame in frames])
                 labels = sum(map(len, column.levels)) + _LEVEL_BYTES * len(column.levels)
                 self._cache.put(key, column, column.values.nbytes + labels)
             return column
 
-        return Table(names, sum(dataset.parts[part] for part in parts), read, first_row)
+        return Table(names, rows, read, first_row)
+
+    def files(self, dataset: Dataset) -> list[File]:
+        folder, names = self._shelf.folder(dataset.id), tuple(column.name for column in dataset.columns)
+        return [
+            File(folder / _part_file(part), f"part {part} of data set {dataset.id}", names, rows)
+            for part, rows in enumerate(dataset.parts)
+        ]
+
+    def too_large(self, rows: int) -> str:
+        return f"This needs {rows:,} rows in memory, and the limit is {self.most_rows:,} (KNOTWORK_MAX_ROWS)."
+
+    def _read(self, dataset: Dataset, parts: range, wanted: pl.Expr) -> list[pl.DataFrame]:
+        with self._shelf.reading(dataset.id) as folder:
+            return [pl.scan_ipc(folder / _part_file(part), glob=False).select(wanted).collect() for part in parts]
+
+    def _columns_with(self, dataset: Dataset, frame: pl.DataFrame, reading: Reading) -> tuple[DatasetColumn, ...]:
+        """A part must have the data set's columns and types. A column without values fits any type."""
+        if odd := {column.name for column in dataset.columns} ^ set(frame.columns):
+            has, lacks = ("This part", "the data set") if min(odd) in frame.columns else ("The data set", "this part")
+            raise DataError(f"{has} has a column {min(odd)!r} that {lacks} lacks. All parts need the same columns.")
+        columns = list(dataset.columns)
+        for place, column in enumerate(columns):
+            own = frame[column.name]
+            if _type(own.dtype) != column.type and own.count():
+                counts = self._read(dataset, range(len(dataset.parts)), pl.nth(place).count())
+                if any(count.item() for count in counts):
+                    notes = "".join(f" {note}" for note in reading.notes if repr(column.name) in note)
+                    raise DataError(
+                        f"Column {column.name!r} has the type {_type(own.dtype)} in this part, and {column.type} in "
+                        f"the data set.{notes} Correct it, or send Parquet, which states its types."
+                    )
+                columns[place] = DatasetColumn(name=column.name, type=_type(own.dtype))
+        return tuple(columns)
+
+
+def _write(frame: pl.DataFrame, path: Path) -> None:
+    """Uncompressed, a column of floats is already the array that the engine wants. A batch can be read alone."""
+    with path.open("wb") as file:
+        frame.write_ipc(file, record_batch_size=PART_ROWS)
 
 
 def _part_file(part: int) -> str:

@@ -107,9 +107,12 @@ class Models:
         if about.dataset is None:
             raise RowsGone(f"This needs the training rows, and model {about.id} kept none. Fit it again.")
         try:
-            return self._datasets.table(self._datasets.get(about.dataset), range(about.dataset_parts))
+            table = self._datasets.table(self._datasets.get(about.dataset), range(about.dataset_parts))
         except NotFound:
             raise RowsGone(f"This needs the training rows, and data set {about.dataset} is deleted.") from None
+        if about.dataset_parts > 1 and len(table) > self._datasets.most_rows:
+            raise RowsGone(self._datasets.too_large(len(table)))
+        return table
 
     def page(self, paging: Paging) -> tuple[list[About], Page]:
         return self._shelf.page(paging)

@@ -1,0 +1,142 @@
+"""`knotwork fit`, `predict` and `cross-validate`, as a user types them."""
+
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+import knotwork
+from knotwork_service import parts
+from knotwork_service.cli import app
+from knotwork_service.commands import files
+from tests.service.helpers import ROWS, ok
+
+FRAME = pl.DataFrame(ROWS).with_row_index("id")
+FORMULA = "wage ~ s(age) + site"
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(parts, "PART_ROWS", 8)
+    FRAME.write_csv("rows.csv")
+    FRAME.write_parquet("rows.parquet")
+    Path("folder [1]/_temporary").mkdir(parents=True)
+    Path("folder [1]/_temporary/0.parquet").write_text("unfinished")
+    for index in range(13):  # the last is empty
+        FRAME[10 * index : 10 * index + 10].write_parquet(f"folder [1]/part-{index}.parquet")
+
+
+def run(*words):
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    return result.stdout
+
+
+def error(*words):
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert result.stderr.startswith("Error: ")
+    return result.stderr
+
+
+@pytest.mark.parametrize("rows", ["rows.csv", "rows.parquet", "folder [1]"])
+def test_fit_then_predict_equals_the_library(rows, monkeypatch):
+    monkeypatch.setattr(files, "_LARGE_ROWS", 100)
+    model = knotwork.fit({"method": "gam", "formula": FORMULA}, FRAME)
+    summary = run("fit", rows, "--formula", FORMULA, "--out", "m.json")
+    [line] = [line.split() for line in summary.splitlines() if line.startswith("sitenorth")]
+    assert float(line[1]) == pytest.approx(model.summary().coefficients[1].estimate, rel=1e-4)
+    predict = "predict", "m.json", rows, "--interval", "confidence", "--keep", "id"
+    tables = [pl.read_csv(io.StringIO(run(*predict)))]
+    for out, read in {"p.csv": pl.read_csv, "p.parquet": pl.read_parquet, "p.arrow": pl.read_ipc}.items():
+        assert run(*predict, "--out", out) == ""
+        tables.append(read(out))
+    for table in tables:
+        assert table["id"].to_list() == list(range(120))
+        np.testing.assert_allclose(table["upper"], model.predict(FRAME, interval="confidence").upper, rtol=1e-8)
+
+
+def test_models_go_to_the_service_and_back(api):
+    run("fit", "rows.csv", "--spec", '{"method": "loess", "y": "wage", "x": "age"}', "--out", "m.json")
+    id = ok(api.post("/models", content=Path("m.json").read_bytes()))["id"]
+    Path("back.json").write_bytes(api.get(f"/models/{id}/export").content)
+    served = ok(api.post("/predict", json={"model": id, "data": ROWS}))["prediction"]
+    assert pl.read_csv(io.StringIO(run("predict", "back.json", "rows.csv")))["prediction"].to_list() == served
+
+
+def test_cross_validate():
+    Path("spec.json").write_text('{"method": "polynomial", "y": "wage", "x": "age"}', "utf-8-sig")
+    words = "--spec", "spec.json", "--grid", '{"degree": [1, 4]}', "--out", "scores.json"
+    for rows, folds in (("rows.csv", "loo"), ("folder [1]", "3"), ("folder [1]", '{"column": "site"}')):
+        assert "best" in run("cross-validate", rows, *words, "--folds", folds).splitlines()[-1]
+        assert json.loads(Path("scores.json").read_text())["best"]["params"] == {"degree": 4}
+
+
+def test_folders_named_for_a_value_give_a_column():
+    FRAME.write_parquet("by site", partition_by="site")
+    for file in Path("by site").rglob("*.parquet"):
+        pl.read_parquet(file.read_bytes()).drop("site").write_parquet(file)
+    assert run("fit", "by site", "--formula", FORMULA) == run("fit", "rows.csv", "--formula", FORMULA)
+
+
+def test_reading_options():
+    Path("de.csv").write_text(FRAME.write_csv(separator=";", decimal_comma=True).replace("east", "öst"), "cp1252")
+    assert "encoding" in error("fit", "de.csv", "--formula", FORMULA)
+    assert "siteöst" in run("fit", "de.csv", "--formula", FORMULA, "--encoding", "cp1252")
+
+
+def test_text_stays_text():
+    FRAME.with_columns(pl.col("site").replace({"north": "north[/b]\x1b[2J", "south": "=south"})).write_csv("odd.csv")
+    assert r"sitenorth[/b]\x1b[2J" in run("fit", "odd.csv", "--formula", FORMULA, "--out", "m.json")
+    assert "'=south" in run("predict", "m.json", "odd.csv", "--keep", "site")
+    assert "\x1b" not in error("fit", "\x1b[2J.csv", "--formula", FORMULA)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["fit", "rows.csv"], "--formula"),
+        (["fit", "none.parquet", "--formula", FORMULA], "none.parquet: No such file"),
+        (["fit", "folder [1]/_temporary", "--formula", FORMULA], "0.parquet: it is damaged"),
+        (["fit", "folder [1]", "--formula", "wage ~ aeg"], "Did you mean 'age'?"),
+        (["fit", "rows.csv", "--formula", FORMULA, "--family", "normal"], "family"),
+        (["fit", "rows.csv", "--formula", FORMULA, "--decimal", "dot"], "decimal"),
+        (["fit", "rows.csv", "--spec", "{method: gam}"], "--spec is not valid JSON"),
+        (["fit", "rows.csv", "--formula", FORMULA, "--out", "./rows.csv"], "would overwrite"),
+        (["fit", "folder [1]", "--formula", FORMULA, "--out", "folder [1]/part-1.parquet"], "would overwrite"),
+        (["fit", "rows.csv", "--formula", FORMULA, "--out", "no/m.json"], "a folder that exists"),
+        (["predict", "rows.parquet", "rows.csv"], "not valid JSON"),
+        (["cross-validate", "rows.csv", "--formula", FORMULA, "--folds", "1"], "folds"),
+    ],
+)
+def test_errors_are_one_message(words, message):
+    assert message in error(*words)
+
+
+def test_a_failure_part_way_leaves_the_old_output():
+    run("fit", "rows.csv", "--formula", FORMULA, "--out", "m.json")
+    FRAME[:1].with_columns(site=pl.lit("mars")).write_parquet("folder [1]/part-12.parquet")
+    Path("p.csv").write_text("old")
+    before = set(Path().iterdir())
+    assert "'mars' in row 121" in error("predict", "m.json", "folder [1]", "--out", "p.csv")
+    assert (Path("p.csv").read_text(), set(Path().iterdir())) == ("old", before)
+
+
+def test_help_imports_no_engine_and_a_fit_no_dask():
+    script = f"""
+import sys
+from knotwork_service.cli import app
+app(["--help"], standalone_mode=False)
+assert "numpy" not in sys.modules
+app(["fit", "folder [1]", "--formula", "{FORMULA}"], standalone_mode=False)
+import knotwork_service.server
+assert not {{"dask", "distributed"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
