@@ -69,6 +69,8 @@ class Column:
             return self
         distinct = np.unique(self.values)
         distinct = distinct[~np.isnan(distinct)]
+        if (rounded := distinct[(np.abs(distinct) >= 2.0**53) & (np.abs(distinct) < 1e25)]).size:
+            raise DataError(f"Labels such as {rounded[0]:.0f} have too many digits for numbers. Send them as text.")
         codes = np.where(np.isnan(self.values), np.nan, np.searchsorted(distinct, self.values))
         return Column(read_only(codes), "category", tuple(label(v, self.kind) for v in distinct.tolist()))
 

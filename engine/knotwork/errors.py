@@ -1,5 +1,6 @@
 """What the engine raises. Every message names the cause and says what to do."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -37,7 +38,20 @@ def explain(error: ValidationError) -> str:
     for problem in error.errors(include_url=False, include_input=False)[:5]:
         place = ".".join(str(part) for part in problem["loc"])
         reason = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "extra_forbidden":
-            reason = "unknown field; remove it or check its spelling"
+        context = problem.get("ctx", {})
+        match problem["type"]:
+            case "extra_forbidden":
+                reason = "unknown field; remove it or check its spelling"
+            case "union_tag_not_found":
+                reason = f"{context['discriminator']} is missing"
+            case "union_tag_invalid":
+                choices = re.findall(r"\w+", context["expected_tags"])
+                reason = (
+                    f"{context['discriminator']} cannot be {context['tag']!r}. {did_you_mean(context['tag'], choices)}"
+                )
+            case "model_attributes_type" | "model_type":
+                reason = "must be an object, with named fields"
+            case "too_short":
+                reason = f"needs at least {context['min_length']} item(s)"
         complaints.append(f"{place}: {reason}" if place else reason)
     return "; ".join(complaints)

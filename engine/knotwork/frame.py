@@ -103,7 +103,7 @@ def learn(use: Use, table: Table) -> tuple[Variable, Vector]:
     column = evaluate(use.node, table)
     kind: Kind = column.kind
     if use.role not in ("any", "random") or (use.role == "any" and _has_stray_words(use.node, column)):
-        column = as_numbers(column, use.node, table)
+        column = as_numbers(column, use.node, table, may_be_category=use.role == "any")
         kind = column.kind
     elif use.role == "random" or kind in ("category", "boolean"):
         refuse_infinite(use.node, column.values, table)

@@ -107,7 +107,7 @@ def read_rows(variables: Sequence[Variable], table: Table, extrapolation: Extrap
     complete = None
     columns = []
     for variable in variables:
-        values = variable.read(table) if len(table) else read_only(np.empty(0))
+        values = variable.read(table) if len(table) or table.names else read_only(np.empty(0))  # no records at all
         low, high = (variable.low, variable.high) if variable.is_bounded or variable.levels else (-LARGEST, LARGEST)
         outside, missing = _flag(values, low, high, extrapolated)
         if outside:

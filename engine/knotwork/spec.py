@@ -27,6 +27,14 @@ class BaseSpec(Record):
     weights: str | None = None
     """A column of non-negative weights. A row of weight zero is as good as deleted."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _truth_is_no_number(cls, fields: Any) -> Any:
+        for name, value in fields.items() if isinstance(fields, dict) else ():
+            if isinstance(value, bool) and name in cls.model_fields and cls.model_fields[name].annotation is not bool:
+                raise ValueError(f"{name} cannot be true or false")
+        return fields
+
     def changed(self, **fields: Any) -> "Spec":
         """A validated copy with these fields replaced."""
         return read_spec({**self.model_dump(), **fields})

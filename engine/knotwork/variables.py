@@ -61,7 +61,7 @@ class Variable(Record):
 
     @cached_property
     def _codes_by_kind(self) -> dict[Kind, dict[str, float]]:
-        """A few rows of labels such as "1.50" or "true" can arrive as numbers or booleans, and 1 can stand for true."""
+        """In a file, a few labels such as 007 or true are read as numbers or booleans; and 1 can stand for true."""
         by_kind: dict[Kind, dict[str, float]] = {"number": {}, "boolean": {}, "date": {}}
         for level, code in self._codes.items():
             number = _TRUTHS.get(level.casefold(), parse_number(level))
@@ -94,15 +94,18 @@ class Variable(Record):
         is_factor = self.levels and self.node.kind == "call" and self.node.word == "factor"
         column = evaluate(self.node.args[0] if is_factor else self.node, table)
         if self.levels:
+            column = column.read_as("category") if self.kind == "category" else column
             codes, column = self._codes_by_kind[column.kind], column.as_category()
             return column.recode([codes.get(level, UNSEEN) for level in column.levels])
         column = as_numbers(column, self.node, table)
-        if (column.kind == "date") != (self.kind == "date") and not np.isnan(column.values).all():
+        takes_booleans = self.kind == "boolean" or (self.low, self.high) == (0, 1)
+        fits = (column.kind == "date") == (self.kind == "date") and (column.kind != "boolean" or takes_booleans)
+        if not fits and not column.is_empty:
             raise DataError(f"{describe(self.node)} must hold {self._contents}, as it did in training.")
         return column.values
 
     def unseen_error(self, table: Table, row: int) -> DataError:
-        column = evaluate(self.node, table).as_category()
+        column = evaluate(self.node, table).read_as("category").as_category()
         level = column.levels[int(column.values[row])]
         return DataError(
             f"{describe(self.node)} is {level!r} in row {table.row_number(row)}, "

@@ -102,7 +102,7 @@ def test_a_new_group_gets_the_population_level_and_a_flag():
 def test_a_level_is_recognised_when_it_arrives_alone_and_looks_like_something_else():
     levels = ["1.50", "true", "2024-01-01 00:00", "007", "1.1", "1.10", "other", "more"]
     model = gam("y ~ factor(g)", {"g": levels * 2, "y": list(range(8)) * 2})
-    for sent, expected in [("1.50", 0), (True, 1), ("2024-01-01 00:00", 2), (7, 3)]:
+    for sent, expected in [("1.50", 0), (True, 1), ("2024-01-01 00:00", 2), (7, 3), ("1.10", 5)]:
         assert model.predict({"g": [sent]}).prediction[0] == pytest.approx(expected, abs=1e-12)
     with pytest.raises(DataError, match="never saw"):  # it could be either of two
         model.predict({"g": [1.1]})
@@ -176,6 +176,7 @@ def test_adaptive_knots_beat_quantiles_on_a_sharp_feature(method, size):
         ("y ~ ns(g, 3)", {}, "'g' should hold numbers, but row 1 holds 'a'"),
         ("y ~ typo", {}, "row 8 holds 'n/a'"),
         ("y ~ log(few)", {}, r"log\(few\) is infinite or undefined in row 1"),
+        ("y ~ factor(id)", {}, "too many digits"),
         ("y ~ Few", {}, "Did you mean 'few'"),
         ("y ~ x", {"family": "poisson"}, "'y' must be zero or more for family 'poisson', but row"),
         ("few ~ x", {"family": "gamma"}, "above zero for family 'gamma', but row 1 has 0"),
@@ -185,9 +186,37 @@ def test_adaptive_knots_beat_quantiles_on_a_sharp_feature(method, size):
     ],
 )
 def test_unusable_data_is_refused_by_name(formula, fields, message):
-    rows = ROWS | {"few": np.arange(200) % 4, "typo": [*X[:7].tolist(), "n/a", *X[8:].tolist()]}
+    rows = ROWS | {
+        "id": [2**53, 2**53 + 1] * 100,
+        "few": np.arange(200) % 4,
+        "typo": [*X[:7].tolist(), "n/a", *X[8:].tolist()],
+    }
     with pytest.raises(DataError, match=message):
         gam(formula, rows, **fields)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"x": "x", "y": "y"}, "'method' is missing"),
+        ({"method": "natural", "x": "x", "y": "y"}, "Did you mean 'natural_spline'"),
+        ("y ~ x", "must be an object"),
+        ({"method": "natural_spline", "x": "x", "y": "y", "df": True}, "df cannot be true or false"),
+        ({"method": "natural_spline", "x": "x", "y": "y", "df": 5, "knots": [0.5]}, "knots and df disagree"),
+        ({"method": "gam", "formula": "y ~ ."}, "List the columns"),
+    ],
+)
+def test_first_attempts_at_a_spec_get_plain_advice(spec, message):
+    with pytest.raises(SpecError, match=message):
+        knotwork.fit(spec, ROWS)
+
+
+def test_new_rows_need_the_columns_and_their_kinds():
+    model = gam("y ~ x + g")
+    assert len(model.predict({"x": [], "g": []}, interval="prediction").upper) == 0
+    for rows, message in [({"g": []}, "no column 'x'"), ({"x": [True], "g": ["a"]}, "must hold numbers")]:
+        with pytest.raises(DataError, match=message):
+            model.predict(rows)
 
 
 def test_too_many_coefficients_are_refused_before_they_are_allocated():

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import knotwork
-from knotwork.additive import problem
+from knotwork.additive import training
 from knotwork.additive.algebra import WorkingModel
 from knotwork.additive.smooth_tests import mixture_tail
 from knotwork.additive.solving.criteria import Criterion
@@ -85,7 +85,7 @@ def test_shortcuts_for_many_rows_change_nothing(family, monkeypatch):
     rows = {"a": np.sort(rng.random(45_000)), "g": rng.integers(0, 3, 45_000)}
     rows["y"] = respond(rng, family, np.sin(5 * rows["a"]) + rows["g"] / 3)
     quick = gam("y ~ s(a, k=10) + factor(g)", rows, family=family).predict(rows, interval="confidence")
-    monkeypatch.setattr(problem, "_WORTH_A_REHEARSAL", np.inf)
+    monkeypatch.setattr(training, "_WORTH_A_REHEARSAL", np.inf)
     plain = gam("y ~ s(a, k=10) + factor(g)", rows, family=family).predict(rows, interval="confidence")
     assert np.abs((quick.prediction - plain.prediction) / plain.se).max() < 0.01
 

@@ -3,35 +3,31 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
+from knotwork.additive import reporting
 from knotwork.additive.algebra import OVERFLOW, Solution, cholesky
 from knotwork.additive.design.bands import PADDING, whole_gram
-from knotwork.additive.design.margins import Spline
 from knotwork.additive.estimator import Additive
 from knotwork.additive.learning.parametric import learn_parametric
 from knotwork.additive.metrics import measure
-from knotwork.additive.problem import Training, pose, residuals, solve
 from knotwork.additive.quantiles import fit_quantiles
 from knotwork.additive.sizing import outgrown
 from knotwork.additive.solving import passes
-from knotwork.additive.solving.irls import Estimate, Problem
-from knotwork.additive.solving.restrictions import Shrinkage
+from knotwork.additive.solving.problem import Estimate, Problem
 from knotwork.additive.solving.rows import Rows, RowsInMemory
-from knotwork.additive.summary import CoefficientTable, SmoothBlock
-from knotwork.bases import Knotted, Smooth, Tensor
+from knotwork.additive.summary import SmoothBlock
+from knotwork.additive.training import Training, pose, residuals, solve
+from knotwork.bases import Smooth
 from knotwork.errors import DataError
 from knotwork.estimator import Fitted
 from knotwork.families import FAMILIES
 from knotwork.formula.expressions import describe
-from knotwork.formula.syntax import with_options
 from knotwork.formula.terms import Component, Formula
 from knotwork.frame import Frame
-from knotwork.records import Matrix, Notice
 from knotwork.run import Run
-from knotwork.spec import AdditiveSpec, GamSpec, Spec
+from knotwork.spec import AdditiveSpec, GamSpec
 
 
 @np.errstate(all="ignore")  # a step too far shows in its deviance, and is then halved
@@ -63,6 +59,7 @@ def fit_additive(
         quantiles = fit_quantiles(replace(problem, run=run), estimate, probabilities, frame, typical_error, mean_weight)
     kept = ~estimate.aliased
     covariance = estimate.solution.covariance * kept if problem.restriction.has_covariance else None
+    table = reporting.coefficient_table(training, problem, estimate, covariance)
     estimator = Additive(
         scale=metrics.scale,
         residual_df=len(rows) - metrics.edf if problem.family.estimates_scale and metrics.scale is not None else None,
@@ -74,7 +71,7 @@ def fit_additive(
         covariance=covariance,
         penalty=estimate.solution.penalty,
         column_means=problem.layout.constrain(survey.column_sums[:-PADDING]) / len(rows),
-        table=(table := _coefficient_table(training, problem, estimate, covariance)),
+        table=table,
         smooths=tuple(
             SmoothBlock(label=c.label, start=c.place.start, stop=c.place.stop, k=c.k, edf=edf[c.place] @ kept[c.place])
             for c in problem.curves
@@ -82,10 +79,9 @@ def fit_additive(
         probabilities=probabilities,
         quantile_coefficients=tuple(each.coefficients for each in quantiles),
     )
-    warnings = _warnings(
-        problem, estimate, errors, table, all(each.converged for each in quantiles) and estimate.converged
-    )
-    return Fitted(estimator, metrics, _filled_in(training, problem, grown), parametric.warnings + warnings)
+    converged = estimate.converged and all(each.converged for each in quantiles)
+    warnings = parametric.warnings + reporting.warnings(problem, estimate, errors, table, converged)
+    return Fitted(estimator, metrics, reporting.filled_in(training, problem, grown), warnings)
 
 
 def check_response(spec: AdditiveSpec, frame: Frame) -> None:
@@ -106,79 +102,9 @@ def _with_expected_weights(problem: Problem, estimate: Estimate) -> Estimate:
     family, design = estimate.dispersion.family, problem.layout.design
     if family.has_canonical_link:
         return estimate
-    [half_gram] = problem.rows.total(
-        design, partial(passes.information, design, family, problem.banded(estimate.coefficients))
-    )
-    working = replace(estimate.working, gram=problem.layout.constrain_both(whole_gram(half_gram))).without(
-        estimate.aliased
-    )
-    penalty = estimate.solution.penalty
-    return replace(
-        estimate,
-        working=working,
-        solution=Solution(estimate.coefficients, penalty, cholesky(working.gram, penalty)),
-    )
-
-
-def _coefficient_table(
-    training: Training, problem: Problem, estimate: Estimate, covariance: Matrix | None
-) -> CoefficientTable:
-    to_reported = training.parametric.to_reported
-    own = slice(len(to_reported))
-    coefficients, aliased = estimate.coefficients[own], estimate.aliased[own]
-    estimates = to_reported @ coefficients
-    deviations = np.zeros(len(estimates))
-    if covariance is not None:
-        deviations = np.sqrt(((to_reported @ covariance[own, own]) * to_reported).sum(axis=1))
-    if isinstance(problem.restriction, Shrinkage):  # the lasso's zeros, without the rounding on the way back
-        estimates[np.abs(estimates) < 1e-10 * np.abs(to_reported) @ np.abs(coefficients)] = 0
-    # Raw powers of a column in extreme units can overflow, though the fit itself is sound.
-    undefined = ~to_reported[:, ~aliased].any(axis=1) | ~np.isfinite(estimates)
-    return CoefficientTable(
-        names=tuple(training.parametric.names),
-        estimates=np.where(undefined, 0, estimates),
-        deviations=np.where(np.isfinite(deviations), deviations, 0),
-        aliased=np.flatnonzero(undefined),
-    )
-
-
-def _warnings(
-    problem: Problem, estimate: Estimate, errors: passes.Residuals, table: CoefficientTable, converged: bool
-) -> tuple[Notice, ...]:
-    messages = {}
-    if (aliased := estimate.aliased).any():
-        pairs = zip(problem.layout.terms, problem.layout.places, strict=True)
-        names = [table.names[index] for index in table.aliased] or [
-            t.label for t, place in pairs if aliased[place].any()
-        ]
-        messages["aliased"] = (
-            f"{aliased.sum()} column(s) repeat what earlier ones say, or have no rows, and were left out: "
-            f"see {', '.join(names[:10])}."
-        )
-    if errors.still_moving:
-        messages["separation"] = (
-            f"The model predicts {errors.still_moving:.0f} row(s) perfectly, so some coefficients run off to infinity "
-            "and their standard errors mean nothing. Use fewer terms, merge rare levels, or add a penalty."
-        )
-    if not converged:
-        messages["not_converged"] = "The fit did not converge, so its results may be off. Try fewer or smaller terms."
-    return tuple(Notice(code=code, message=message) for code, message in messages.items())
-
-
-def _filled_in(training: Training, problem: Problem, grown: dict[Component, Smooth]) -> Spec:
-    """The spec with the knots, or the sizes of smooths, that were chosen."""
-    spec, terms = training.spec, problem.layout.terms
-    if isinstance(spec, Knotted):
-        [spline], [variable] = terms[1].margins, training.frame.variables
-        assert isinstance(spline, Spline)
-        knots = tuple(map(variable.show, spline.breaks[1:-1].tolist()))
-        return spec.model_copy(update={spec.knots_field: knots, spec.size_field: len(knots) + spec.size_without_knots})
-    options = {}
-    for part, term in zip(training.smooths, terms[len(training.parametric.terms) :], strict=True):
-        if isinstance(part.basis, Smooth | Tensor) and part.basis.k is None and not getattr(part.basis, "df", None):
-            sizes = [str(len(margin.breaks)) for margin in term.margins if isinstance(margin, Spline)]
-            options[part.call] = [f"k = {sizes[0]}" if len(set(sizes)) == 1 else f"k = c({', '.join(sizes)})"]
-            if part in grown and isinstance(part.basis, Smooth) and grown[part].placement != part.basis.placement:
-                options[part.call].append('placement = "blended"')
-    formula = {"formula": with_options(spec.formula, options)} if isinstance(spec, GamSpec) and options else None
-    return cast(Spec, spec.model_copy(update=formula) if formula else spec)
+    task = partial(passes.information, design, family, problem.banded(estimate.coefficients))
+    [half_gram] = problem.rows.total(design, task)
+    gram, penalty = problem.layout.constrain_both(whole_gram(half_gram)), estimate.solution.penalty
+    working = replace(estimate.working, gram=gram).without(estimate.aliased)
+    solution = Solution(estimate.coefficients, penalty, cholesky(working.gram, penalty))
+    return replace(estimate, working=working, solution=solution)

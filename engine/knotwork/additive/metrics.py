@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from knotwork.additive.design.terms import INTERCEPT, Layout
-from knotwork.additive.problem import Training, residuals, solve
 from knotwork.additive.solving import passes
-from knotwork.additive.solving.irls import Estimate, Problem
+from knotwork.additive.solving.problem import Estimate, Problem
 from knotwork.additive.solving.restrictions import Unrestricted
+from knotwork.additive.training import Training, residuals, solve
 from knotwork.estimator import share_explained
 from knotwork.families import Family, Gaussian
 from knotwork.families.family import Gamma, QuasiPoisson, Tweedie

@@ -15,7 +15,9 @@ import numpy as np
 from scipy.special import expit
 
 from knotwork.additive.design.bands import Bands
-from knotwork.additive.solving.irls import Estimate, Problem, Start, iterate
+from knotwork.additive.solving.dispersion import Dispersion
+from knotwork.additive.solving.irls import iterate
+from knotwork.additive.solving.problem import Estimate, Problem, Start
 from knotwork.additive.solving.restrictions import Unrestricted
 from knotwork.additive.solving.rows import LARGEST_SAMPLE, ChangedRows, Chunk, Rows, RowsInMemory, thinned
 from knotwork.families.family import Binomial, QuasiPoisson
@@ -95,10 +97,9 @@ def _fit_quantile(problem: Problem, sample: Rows, pilot: _Pilot, probability: fl
     for _ in range(_MOST_ROUNDS):
         first = iterate(replace(problem, rows=ChangedRows(problem.rows, partial(_linearised, pilot, loss))))
         rows = ChangedRows(problem.rows, partial(_as_logistic, pilot, loss))
-        start = Start(first.coefficients, first.smoothness.afresh())
-        estimate = iterate(
-            replace(problem, rows=rows, family=_RoundedPinball(floor=loss.curvature / 10), mean=0.5), start
-        )
+        family = _RoundedPinball(floor=loss.curvature / 10)
+        start = Start(first.coefficients, Dispersion(family, None), first.smoothness.afresh())
+        estimate = iterate(replace(problem, rows=rows, family=family, mean=0.5), start)
         pilot = replace(pilot, centre=problem.banded(estimate.coefficients))
         if 0.7 * loss.bandwidth < (loss := _calibrate(problem, sample, pilot, probability, edf_share)).bandwidth:
             break

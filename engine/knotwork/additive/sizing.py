@@ -17,9 +17,9 @@ from knotwork.additive.design.bands import Bands, Design, padded, size_of
 from knotwork.additive.design.margins import Margin, Spline
 from knotwork.additive.design.terms import Layout
 from knotwork.additive.learning.knots import blended_quantiles, even_quantiles, sorted_distinct
-from knotwork.additive.problem import Training
-from knotwork.additive.solving.irls import Estimate, Problem
+from knotwork.additive.solving.problem import Estimate, Problem
 from knotwork.additive.solving.rows import Chunk, Rows, thinned
+from knotwork.additive.training import Training
 from knotwork.bases import Smooth
 from knotwork.families import Family
 from knotwork.formula.terms import Component

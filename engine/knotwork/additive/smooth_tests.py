@@ -62,17 +62,18 @@ def mixture_tail(statistic: float, weights: Vector, residual_df: float | None) -
     """
     if not (statistic > 0 and weights.max() > 0):
         return 1.0
-    statistic, weights = statistic / weights.max(), weights / weights.max()
+    statistic /= weights.max()
+    weights, counts = np.unique((weights / weights.max()).round(9), return_counts=True)
 
     def log_integrand(s: Vector) -> Vector:
         threshold = (
             s * statistic if residual_df is None else residual_df / 2 * np.log(1 + 2 * s * statistic / residual_df)
         )
-        value: Vector = -np.log(1 - 2 * np.outer(s, weights)).sum(axis=1) / 2 - threshold - np.log(s)
+        value: Vector = -np.log(1 - 2 * np.outer(s, weights)) @ counts / 2 - threshold - np.log(s)
         return value
 
     grid = scipy.special.expit(np.linspace(-15, 25, 400)) / 2
     saddle = grid[np.argmin(log_integrand(grid))]
-    spacing = 0.05
+    spacing = 0.1
     ray = min(saddle, 0.5 - saddle) * np.exp(np.arange(-25, 35, spacing) + 0.4j * np.pi)
     return float(np.clip((np.exp(log_integrand(saddle + ray)) * ray).imag.sum() * spacing / np.pi, 0, 1))

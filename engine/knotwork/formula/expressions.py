@@ -107,7 +107,7 @@ def _operation(node: Node) -> Callable[..., Vector]:
     return FUNCTIONS.get(node.word) or _TESTS.get(node.kind) or _ARITHMETIC[node.kind]
 
 
-def as_numbers(column: Column, node: Node, table: Table) -> Column:
+def as_numbers(column: Column, node: Node, table: Table, may_be_category: bool = False) -> Column:
     """The column as quantities, or an error that names a row that holds none."""
     if column.kind != "category":
         return column
@@ -117,10 +117,10 @@ def as_numbers(column: Column, node: Node, table: Table) -> Column:
     values = column.recode([np.inf if value is None else value for value in (dates if mostly_dates else numbers)])
     if (strays := np.flatnonzero(np.isinf(values))).size:
         word = column.levels[int(column.values[strays[0]])]
+        advice = f" If it is a category, write factor({node.text}) in a gam formula." if may_be_category else ""
         raise DataError(
             f"{describe(node)} should hold {'dates' if mostly_dates else 'numbers'}, but row "
-            f"{table.row_number(strays[0])} holds {word[:60]!r}. Correct or empty that cell; "
-            f"if the column is a category, write factor({node.text}) in a gam formula."
+            f"{table.row_number(strays[0])} holds {word[:60]!r}. Correct or empty that cell.{advice}"
         )
     return Column(values, "date" if mostly_dates else "number")
 

@@ -162,6 +162,8 @@ def _expand(node: Node) -> list[Product]:
         left, right = _expand(node.args[0]), _expand(node.args[1])
         crossed = _distinct((_multiply(a, b, node) for a in left for b in right), node)
         return crossed if node.kind == ":" else _distinct(iter([*left, *right, *crossed]), node)
+    if node.kind == "name" and node.word == ".":
+        raise Misplaced("List the columns by name; '.' does not stand for the rest.", node.position)
     if node.kind == "|":
         raise Misplaced("For random intercepts write re(g).", node.position)
     if node.kind not in ("name", "call"):

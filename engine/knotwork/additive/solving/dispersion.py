@@ -31,8 +31,6 @@ class Dispersion:
 
     def improved(self, deviances: Vector, laplace: Vector, tally: Tally, unpenalised: int) -> "Dispersion":
         """Given the penalised deviance and half of log|H| for each neighbour, or else for the family itself."""
-        if not tally.values.size:
-            return self
         rows_moves = (-1, 0, 1) if self.rows else (0,)
 
         def criterion(family: Family, deviance: float, move: int) -> float:

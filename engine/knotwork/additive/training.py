@@ -1,4 +1,4 @@
-"""From a formula and rows to the problem that the iteration solves."""
+"""From a formula and rows to the problem that the iteration solves, and its solution."""
 
 import math
 from collections.abc import Mapping
@@ -13,9 +13,11 @@ from knotwork.additive.design.terms import Layout
 from knotwork.additive.learning.parametric import Parametric, check_size
 from knotwork.additive.learning.smooths import DEFAULT_K, smooth_margins, smooth_term
 from knotwork.additive.solving import passes
-from knotwork.additive.solving.irls import Estimate, Problem, Start, iterate
-from knotwork.additive.solving.restrictions import Shapes, Shrinkage, Unrestricted
+from knotwork.additive.solving.irls import iterate
+from knotwork.additive.solving.problem import Estimate, Problem, Start
+from knotwork.additive.solving.restrictions import Shapes, Unrestricted
 from knotwork.additive.solving.rows import LARGEST_SAMPLE, Rows, RowsInMemory, thinned
+from knotwork.additive.solving.shrinkage import Shrinkage
 from knotwork.bases import Smooth
 from knotwork.errors import DataError, SpecError
 from knotwork.families import FAMILIES, Gaussian
@@ -108,7 +110,7 @@ def solve(problem: Problem, frame: Frame) -> Estimate:
         return iterate(problem)
     growth = len(problem.rows) / len(sample)
     dispersion = replace(rough.dispersion, rows=rough.dispersion.rows and rough.dispersion.rows * growth)
-    return iterate(problem, Start(rough.coefficients, rough.smoothness.afresh(growth), dispersion))
+    return iterate(problem, Start(rough.coefficients, dispersion, rough.smoothness.afresh(growth)))
 
 
 def residuals(problem: Problem, estimate: Estimate) -> passes.Residuals:
