@@ -10,7 +10,8 @@ from scipy import stats
 from scipy.special import expit
 
 import knotwork
-from knotwork.inference.residuals import row_values
+from knotwork.inference.effects.partial_residuals import EffectRows
+from knotwork.inference.rows import rows_of
 
 R = json.loads((Path(__file__).parents[1] / "reference/effects.json").read_text())
 DATA = R["data"]
@@ -132,7 +133,7 @@ def test_sorting_by_the_response_is_not_autocorrelation(rows):
 )
 def test_leverages_and_partial_residuals_of_each_method(spec):
     model = knotwork.fit({"y": "y", **spec}, DATA)
-    found, values = knotwork.diagnostics(model, DATA), row_values(model, DATA)
+    found, values = knotwork.diagnostics(model, DATA), EffectRows(model, rows_of(model, DATA))
     assert sum(found.residuals.leverage) == pytest.approx(model.metrics.edf)
     assert sum(found.trend.count) == 250
     effect = knotwork.effects(model, DATA).effects[0]

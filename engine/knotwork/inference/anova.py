@@ -11,6 +11,7 @@ from knotwork.additive import Additive
 from knotwork.additive.summary import reference_dfs
 from knotwork.errors import DataError, SpecError
 from knotwork.model import Model
+from knotwork.parallel import one_blas_thread
 from knotwork.records import Notice, Record
 from knotwork.variables import Variable
 
@@ -31,6 +32,7 @@ class Anova(Record):
     warnings: tuple[Notice, ...] = ()
 
 
+@one_blas_thread()
 def anova(models: Sequence[Model]) -> Anova:
     """`models` are nested, smallest first. Every F ratio uses the largest model's scale."""
     if len(models) < 2:

@@ -1,61 +1,18 @@
 """The numbers that each training row has under a model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.special import betainc, gammainc, gammaincc, gammaln, ndtri, xlogy
 
-from knotwork.additive import Additive
-from knotwork.data import Data, Table
-from knotwork.errors import DataError
 from knotwork.families.family import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, QuasiPoisson, Tweedie
-from knotwork.fitting import training_frame
 from knotwork.frame import Frame
-from knotwork.inference import grids
-from knotwork.inference.results import Effect
+from knotwork.inference.rows import some_of, taken
 from knotwork.model import Model
-from knotwork.records import Indices, Vector, read_only
-from knotwork.variables import Variable
+from knotwork.records import Indices, Vector
 
 _RAREST = 1e-16  # the smallest chance that 1 - p can tell from none
-
-
-def rows_of(model: Model, data: Data) -> Frame:
-    """The rows that the model was fitted to, or an error if `data` are others."""
-    frame = training_frame(model.spec, Table.of(data))
-    extents = [[(v.low, v.high, v.levels) for v in (each.response, *each.variables)] for each in (frame, model)]
-    same = len(frame) == model.metrics.n and all(
-        a[2] == b[2] and np.allclose(a[:2], b[:2], rtol=1e-9, atol=0) for a, b in zip(*extents, strict=True)
-    )
-    if not same:
-        raise DataError(f"These are not the {model.metrics.n} rows that the model was fitted to. Pass those.")
-    return frame
-
-
-def some_of(rows: int, most: int) -> Indices:
-    """All rows, or a seeded sample, in order."""
-    return np.arange(rows) if rows <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-
-
-def sampled(frame: Frame, most: int) -> Frame:
-    return _take(frame, some_of(len(frame), most))
-
-
-def _take(frame: Frame, rows: Indices) -> Frame:
-    return replace(
-        frame,
-        y=read_only(frame.y[rows]),
-        columns=tuple(read_only(x[rows]) for x in frame.columns),
-        weights=None if frame.weights is None else read_only(frame.weights[rows]),
-        table=frame.table.take(rows),
-        kept=rows if frame.kept is None else frame.kept[rows],
-    )
-
-
-def row_values(model: Model, data: Data) -> "RowValues":
-    """`data` are the training rows."""
-    return RowValues(model, rows_of(model, data))
 
 
 @dataclass(frozen=True)
@@ -68,7 +25,7 @@ class RowValues:
     """All the training rows, if `frame` holds only some."""
 
     def take(self, rows: Indices) -> "RowValues":
-        return RowValues(self.model, _take(self.frame, rows), self.whole or self.frame)
+        return RowValues(self.model, taken(self.frame, rows), self.whole or self.frame)
 
     def sample(self, most: int) -> "RowValues":
         return self.take(some_of(len(self.frame), most))
@@ -171,31 +128,6 @@ class RowValues:
             chances = betainc(theta, counts + 1, theta / (theta + mean))
         below, through = np.where(counts < 0, 0, chances)
         return below, through
-
-    def along(self, name: str) -> Vector:
-        """The rows' places on an effect's axis: numbers, days since 1970, or indices into all of its levels."""
-        return self._axes[name].read(self.frame.table)
-
-    @cached_property
-    def _axes(self) -> dict[str, Variable]:
-        return {variable.name: variable for variable in self.model.variables} | grids.input_columns(self.model)
-
-    def partial_residuals(self, effect: Effect) -> Vector:
-        """The rows as points to draw around a term's effect, or around a curve of partial dependence."""
-        estimator = self.model.estimator
-        if isinstance(estimator, Additive):
-            slope = np.maximum(estimator.family.mean_slope(self.fitted), 1e-300)
-            return self._contributions[effect.term] + (self.frame.y - self.fitted) / slope
-        if len(effect.axes) == len(self.model.variables) and effect.quantity == "partial_dependence":
-            return self.frame.y
-        [axis] = effect.axes
-        places = [self._axes[axis.name].value_of(value) for value in axis.values]
-        curve: Vector = np.interp(self.along(axis.name), places, np.array(effect.estimate, float))
-        return curve + self.frame.y - self.fitted
-
-    @cached_property
-    def _contributions(self) -> dict[str, Vector]:
-        return self.model.estimator.contributions(self.frame.columns, len(self.frame))
 
 
 def _tweedie_chance(y: Vector, mu: Vector, scale: Vector, power: float) -> Vector:

@@ -10,6 +10,7 @@ from knotwork.additive.design.margins import Levels, Margin, Polynomials, Spline
 from knotwork.errors import SpecError
 from knotwork.families.family import Binomial, Gaussian
 from knotwork.model import Model
+from knotwork.parallel import one_blas_thread
 from knotwork.records import Matrix, Vector, read_only
 from knotwork.smoothing_spline import SmoothingSpline
 from knotwork.smoothing_spline.curve import Curve
@@ -20,6 +21,7 @@ from knotwork.tree import Tree
 _LINKS = {Gaussian: "{}", Binomial: "1e0 / (1e0 + EXP(-{}))"}
 
 
+@one_blas_thread()
 def to_sql(model: Model, dialect: Dialect = "standard", quantile: float | None = None) -> str:
     """The prediction, or one of the model's quantiles. It is NULL where `predict` gives none or refuses the row."""
     estimator, columns = model.estimator, Columns({each.name: each.type for each in model.inputs}, dialect)

@@ -77,6 +77,8 @@ class Axis:
         }
         axis |= {"labelOverlap": True, "labelSeparation": 6, "labelFlush": False}
         axis |= {"values": self.ticks} if self.ticks else {}
+        if not self.is_date and self.low % 1 == self.high % 1 == 0 and self.high - self.low > 2:
+            axis["tickMinStep"] = 1  # there is no year 2003.5
         return {"field": name, "type": "temporal" if self.is_date else "quantitative", "scale": scale, "axis": axis}
 
     @property

@@ -5,10 +5,11 @@ from itertools import islice, product
 
 import numpy as np
 
-from knotwork import SpecError
+from knotwork import Model, SpecError
 from knotwork.dates import parse_days
+from knotwork.frame import Frame
 from knotwork.inference.effects import effects
-from knotwork.inference.residuals import RowValues
+from knotwork.inference.effects.partial_residuals import EffectRows
 from knotwork.inference.results import Effect, EffectAxis
 from knotwork.records import Matrix, Vector
 from knotwork_service.plots import marks
@@ -19,9 +20,8 @@ _MOST_PANELS, _MOST_LEVELS, _MOST_CURVES, _MOST_SURFACES = 24, 24, 20, 6
 _SCALES = {"identity": "{}", "log": "log {}", "logit": "log odds of {}"}
 
 
-def effects_chart(rows: RowValues, term: str | None) -> Chart:
-    model = rows.model
-    found = effects(model, rows.frame.table, {"term": term})
+def effects_chart(model: Model, frame: Frame, term: str | None = None) -> Chart:
+    rows, found = EffectRows(model, frame), effects(model, frame.table, {"term": term})
     if not found.effects:
         raise SpecError("The model has no terms, so it has no effects to draw.")
     size = WIDE if len(found.effects) == 1 and len(found.effects[0].axes) <= 2 else SMALL
@@ -40,7 +40,7 @@ def effects_chart(rows: RowValues, term: str | None) -> Chart:
     return model_figure(model, panels[:_MOST_PANELS], note, columns)
 
 
-def _panels(effect: Effect, rows: RowValues, scale: str, size: Size) -> Iterator[Chart]:
+def _panels(effect: Effect, rows: EffectRows, scale: str, size: Size) -> Iterator[Chart]:
     held = ", ".join(f"{name} = {_shown(value)}" for name, value in effect.held.items())
     title = f"{effect.term} at {held}" if held else effect.term
     if _numbers(effect) == 0:
@@ -64,7 +64,7 @@ def _levels(effect: Effect, scale: str, size: Size, title: str) -> Chart:
     return panel(across, up, [marks.guides(x=zero), bars, marks.dots(estimate[shown], each)], size, title)
 
 
-def _curves(effect: Effect, rows: RowValues, scale: str, size: Size, title: str) -> Chart:
+def _curves(effect: Effect, rows: EffectRows, scale: str, size: Size, title: str) -> Chart:
     *categories, along = effect.axes
     (across, grid), labels = _line(along), _combinations(categories)
     if len(labels) > _MOST_CURVES:
@@ -106,7 +106,7 @@ def _surfaces(effect: Effect, scale: str, size: Size, title: str) -> Iterator[Ch
         yield panel(across, up, [heat], size, ", ".join((title, *label)))
 
 
-def _has_dots(effect: Effect, rows: RowValues) -> bool:
+def _has_dots(effect: Effect, rows: EffectRows) -> bool:
     """The partial residuals of zeros and ones show nothing."""
     is_plain_curve = len(effect.axes) == _numbers(effect) == 1 and not effect.held
     return is_plain_curve and not is_binomial(rows.model)

@@ -10,8 +10,9 @@ from knotwork.additive import Additive
 from knotwork.additive.design.margins import Spline
 from knotwork.families.family import Binomial
 from knotwork.frame import Frame
-from knotwork.inference import grids
-from knotwork.inference.residuals import sampled
+from knotwork.inference.effects import grids
+from knotwork.inference.residuals import RowValues
+from knotwork.inference.rows import sampled
 from knotwork.intervals import bounds
 from knotwork.prediction import PredictOptions
 from knotwork.records import Vector
@@ -139,7 +140,7 @@ def _surface(model: Model, frame: Frame, size: Size, x: Variable, z: Variable) -
     }
     cells = grids.cells_of(lines)
     fit = _evaluate(model, cells, with_band=False).mean
-    fit[grids.far_from_data(cells, sampled(frame, 20_000).table)] = np.nan
+    fit[grids.far_from_data(cells, frame)] = np.nan
     heat = marks.heat(lines[x], lines[z], fit.reshape(len(lines[x]), -1), _response_axis(model).around(fit), False)
     shown = sampled(frame, size[0]).table  # more would hide the colours
     rows = Layer({"type": "circle", "color": INK, "size": 7, "opacity": 0.5}, {"x": x.read(shown), "y": z.read(shown)})
@@ -148,8 +149,7 @@ def _surface(model: Model, frame: Frame, size: Size, x: Variable, z: Variable) -
 
 
 def _observed_against_fitted(model: Model, frame: Frame, size: Size) -> _Drawing:
-    fitted = model.estimator.family.mean(model.estimator.estimate(frame.columns, len(frame), False)[0])
-    response = _response_axis(model)
+    fitted, response = RowValues(model, frame).fitted, _response_axis(model)
     across = replace(response, title=f"fitted {response.title}").around(fitted)
     ends = np.array([across.low, across.high])
     rows, up, note = _rows(model, frame, size, fitted, across, ends)

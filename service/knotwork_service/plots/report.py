@@ -9,8 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from knotwork import Model
 from knotwork.data import Table
 from knotwork.inference.diagnostics import diagnostics
-from knotwork.inference.residuals import row_values
 from knotwork.inference.results import Diagnostics
+from knotwork.inference.rows import rows_of
+from knotwork.parallel import one_blas_thread
+from knotwork.results import Summary
 from knotwork.tree import Tree
 from knotwork_service.plots.charts import Chart
 from knotwork_service.plots.effects import effects_chart
@@ -23,6 +25,7 @@ from knotwork_service.plots.tree import tree_chart
 @dataclass(frozen=True)
 class Report:
     model: Model
+    summary: Summary
     charts: dict[str, Chart]
     """Without titles, which would repeat the page's own."""
     captions: dict[str, str]
@@ -36,7 +39,7 @@ class Report:
             title=model_title(model),
             method=method_name(model.spec.method),
             model=model,
-            summary=model.summary(),
+            summary=self.summary,
             warnings=dict.fromkeys(model.warnings + (self.checks.warnings if self.checks else ())),
             checks=self.checks,
             captions=self.captions,
@@ -44,20 +47,21 @@ class Report:
         )
 
 
+@one_blas_thread()
 def report_on(model: Model, table: Table | None) -> Report:
     """Without the training rows, it holds what the model alone can say."""
     charts, checks = {}, None
     if table is not None:
-        rows, checks = row_values(model, table), diagnostics(model, table)
-        charts = {"fit": fit_chart(model, rows.frame), "residuals": residuals_chart(model, checks)}
+        frame, checks = rows_of(model, table), diagnostics(model, table)
+        charts = {"fit": fit_chart(model, frame), "residuals": residuals_chart(model, checks)}
         if len(model.inputs) > 1:  # with one, the fit has shown it
-            charts["effects"] = effects_chart(rows, None)
+            charts["effects"] = effects_chart(model, frame)
     if isinstance(model.estimator, Tree):
         charts["tree"] = tree_chart(model)
     if any(choice.curve for choice in model.selection):
         charts["selection"] = selection_chart(model)
     captions = {name: " ".join(chart.pop("title")["subtitle"]) for name, chart in charts.items()}
-    return Report(model, charts, captions, checks)
+    return Report(model, model.summary(), charts, captions, checks)
 
 
 def _cell(value: Any) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from knotwork import DataError, Model, SpecError, fit
 from knotwork.data import Table
-from knotwork.inference.residuals import rows_of
+from knotwork.inference.rows import rows_of
 from knotwork.records import Vector
 from knotwork.results import CurvePoint
 from knotwork.run import Run

@@ -12,10 +12,10 @@ from knotwork.additive.design.margins import Polynomials, Spline
 from knotwork.additive.design.terms import Term
 from knotwork.errors import SpecError
 from knotwork.frame import Frame
-from knotwork.inference import grids
-from knotwork.inference.contrasts import Linear, Sparse
-from knotwork.inference.grids import Setting
-from knotwork.inference.residuals import sampled
+from knotwork.inference.effects import grids
+from knotwork.inference.effects.contrasts import Linear, Sparse
+from knotwork.inference.effects.grids import Setting
+from knotwork.inference.rows import sampled
 from knotwork.loess import Loess
 from knotwork.model import Model
 from knotwork.records import Mask, Vector, read_only

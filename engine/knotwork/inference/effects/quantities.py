@@ -1,4 +1,4 @@
-"""What a model says about each column: curves, levels and surfaces, and their slopes, differences and ratios."""
+"""From what was asked to a contrast on each view of the model."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self, TypeVar
@@ -11,11 +11,11 @@ from knotwork.data import Data, parse_number
 from knotwork.errors import DataError, SpecError, did_you_mean, explain
 from knotwork.families.family import Binomial, Gaussian
 from knotwork.frame import Frame
-from knotwork.inference import grids
-from knotwork.inference.grids import Setting
-from knotwork.inference.residuals import rows_of, sampled
+from knotwork.inference.effects import grids
+from knotwork.inference.effects.grids import Setting
+from knotwork.inference.effects.views import View, term_views, whole_view
 from knotwork.inference.results import Effect, EffectAxis, Effects, Quantity
-from knotwork.inference.views import View, term_views, whole_view
+from knotwork.inference.rows import rows_of
 from knotwork.intervals import NO_STANDARD_ERRORS
 from knotwork.loess import Loess
 from knotwork.model import Model
@@ -27,7 +27,6 @@ from knotwork.variables import LARGEST, Variable
 _Value = TypeVar("_Value")
 _Parts = list[tuple[Vector, Setting]]
 """A contrast: the sum of the fit at some cells, each with its weights."""
-_NEARBY_ROWS = 20_000  # enough to show where the data lie
 _MOST_POINTS = 1_000
 
 
@@ -66,6 +65,7 @@ def needs_rows(model: Model) -> bool:
     return isinstance(model.estimator, Loess | Tree) and len(model.variables) > 1
 
 
+@one_blas_thread()
 def effects(model: Model, data: Data = None, options: EffectOptions | Mapping[str, Any] | None = None) -> Effects:
     """`data` are the training rows. Only LOESS and trees in several columns need them."""
     try:
@@ -94,7 +94,7 @@ def effects(model: Model, data: Data = None, options: EffectOptions | Mapping[st
         views = _find(by_name | {view.label: [view] for view in views}, options.term, "term or column")
     wants_rows = data is not None and (needs_rows(model) or any(len(view.axes) > 1 for view in views))
     frame = rows_of(model, data) if wants_rows else None
-    with one_blas_thread(), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         found = tuple(_effect(view, at, against, slope, frame, options) for view in views)
     no_errors = estimator.scale is None or (isinstance(estimator, Additive) and estimator.covariance is None)
     return Effects(
@@ -151,7 +151,7 @@ def _effect(
     shown = {axis: x for axis, x in cells.items() if axis not in held}
     if view.multiplier is not None:
         held[model.variables[view.multiplier]] = 1
-    far = grids.far_from_data(shown, sampled(frame, _NEARBY_ROWS).table) if frame and len(shown) > 1 else None
+    far = grids.far_from_data(shown, frame) if frame and len(shown) > 1 else None
     return Effect(
         term=view.label,
         quantity=quantity,

@@ -1,14 +1,15 @@
-"""How well a model's assumptions hold on its training rows."""
+"""The numbers of a diagnosis."""
 
 import numpy as np
 from scipy.special import ndtri
 
 from knotwork.additive import Additive
 from knotwork.data import Data
-from knotwork.inference.advice import advise, equal_bins
-from knotwork.inference.bases import check_bases, concurvity
-from knotwork.inference.residuals import RowValues, row_values, some_of
+from knotwork.inference.diagnostics.advice import advise, equal_bins
+from knotwork.inference.diagnostics.bases import check_bases, concurvity
+from knotwork.inference.residuals import RowValues
 from knotwork.inference.results import Diagnostics, InfluentialRow, NormalQuantiles, ResidualSample, ResidualTrend
+from knotwork.inference.rows import rows_of, some_of
 from knotwork.model import Model
 from knotwork.parallel import one_blas_thread
 from knotwork.records import Notice, Vector
@@ -18,11 +19,12 @@ _SHOWN_ROWS = 2_000
 _QUANTILES = 200
 
 
+@one_blas_thread()
 def diagnostics(model: Model, data: Data) -> Diagnostics:
     """`data` are the training rows."""
-    rows, estimator = row_values(model, data), model.estimator
+    rows, estimator = RowValues(model, rows_of(model, data)), model.estimator
     count, spare = len(rows.frame), len(rows.frame) - model.metrics.edf
-    with one_blas_thread(), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         sample = rows.sample(_TESTED_ROWS)
         shown = some_of(len(sample.frame), _SHOWN_ROWS)
         found = Diagnostics(

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from knotwork.additive import Additive
+from knotwork.additive.algebra import cholesky
 from knotwork.additive.design.bands import whole_gram
 from knotwork.additive.design.margins import Spline
 from knotwork.additive.sizing import residual_spectra, size_needed
 from knotwork.additive.solving import passes
-from knotwork.additive.algebra import cholesky
 from knotwork.additive.solving.rows import RowsInMemory
 from knotwork.families import Gaussian
 from knotwork.frame import Frame

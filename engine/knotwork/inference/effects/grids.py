@@ -10,6 +10,8 @@ from knotwork.data import Column, Table
 from knotwork.dates import parse_days
 from knotwork.errors import LimitError
 from knotwork.formula.syntax import Node
+from knotwork.frame import Frame
+from knotwork.inference.rows import sampled
 from knotwork.model import Model
 from knotwork.records import Mask, Vector, read_only
 from knotwork.variables import LARGEST, UNSEEN, Variable
@@ -19,6 +21,7 @@ Setting = dict[Variable, Vector]
 
 _MOST_CELLS = 100_000
 _MOST_NUMBERS = 20_000_000
+_NEARBY_ROWS = 20_000  # enough to show where the data lie
 _SLICES = np.array([0.25, 0.5, 0.75])
 _SECONDS_PER_DAY = 86_400
 
@@ -121,8 +124,9 @@ def _column(axis: Variable, values: Vector) -> Column:
     return codes
 
 
-def far_from_data(cells: Setting, table: Table) -> Mask:
+def far_from_data(cells: Setting, frame: Frame) -> Mask:
     """The cells with no row of their levels nearby, each number's range counting as 1."""
+    table = sampled(frame, _NEARBY_ROWS).table
     units = np.array([1 if axis.levels else axis.high - axis.low or 1 for axis in cells])
     rows = np.column_stack([axis.read(table) for axis in cells]) / units
     reach = 0.1 if sum(not axis.levels for axis in cells) <= 2 else 0.25

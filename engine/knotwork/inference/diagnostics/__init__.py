@@ -1,0 +1,5 @@
+"""How well a model's assumptions hold on its training rows: the numbers, and then advice from them."""
+
+from knotwork.inference.diagnostics.checks import diagnostics
+
+__all__ = ["diagnostics"]
