@@ -15,7 +15,7 @@ from fastapi import Request
 from pydantic import ValidationError, WithJsonSchema
 from starlette.formparsers import MultiPartParser
 
-from knotwork import DataError, LimitError, SpecError
+from knotwork import DataError, SpecError
 from knotwork.data import Table
 from knotwork.errors import explain
 from knotwork.records import Record
@@ -42,6 +42,10 @@ class RowsCall(Record):
     dataset: str | None = None
     """The id of an uploaded data set."""
 
+    def reading(self, options: ReadOptions, services: Services) -> ReadOptions:
+        """How to read this call's file."""
+        return options
+
 
 _Call = TypeVar("_Call", bound=Record)
 _RowsCall = TypeVar("_RowsCall", bound=RowsCall)
@@ -60,6 +64,8 @@ class Payload:
 
     @property
     def is_json(self) -> bool:
+        if self.filename is not None:  # a form's file holds rows, never the call
+            return False
         if self.media_type in _UNSTATED:
             return self.content[:100].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
         return self.media_type.endswith("json")
@@ -83,8 +89,6 @@ class Payload:
     def frame(self, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
         if not self.content:
             raise DataError("There is no file. Send it as the body, or as the form field 'file'.")
-        if self.media_type == _CURL_DEFAULT and b"\n" not in self.content:
-            raise DataError("The file has no line breaks. curl -d removes them; use --data-binary or -F file=@...")
         media_type = None if self.media_type in _UNSTATED else self.media_type
         limits = self.services.settings.table_limits
         return read_table(self.content, media_type, self.filename, options, limits)
@@ -97,12 +101,14 @@ class Payload:
         if has_file + (call.data is not None) + (call.dataset is not None) != 1:
             raise DataError("Give the rows in exactly one way: as 'data', as 'dataset' or as a file.")
         if has_file:
-            frame, reading = self.frame(_validate(ReadOptions, options))
+            frame, reading = self.frame(call.reading(_validate(ReadOptions, options), self.services))
             return call, Rows(Table.of(frame), reading=reading)
         if call.dataset is not None:
             dataset = self.services.datasets.get(call.dataset)
             return call, Rows(self.services.datasets.table(dataset), dataset)
-        return call, Rows(self._within_limits(Table.of(call.data)))
+        table = Table.of(call.data)
+        self.services.settings.table_limits.check(len(table), len(table.names))
+        return call, Rows(table)
 
     def _decoded_texts(self) -> dict[str, Any]:
         """A blank field counts as left out, and one that is an object or a list is written as JSON."""
@@ -111,16 +117,6 @@ class Payload:
             for name, text in self.texts.items()
             if text
         }
-
-    def _within_limits(self, table: Table) -> Table:
-        settings = self.services.settings
-        for what, count, limit in (
-            ("rows", len(table), settings.max_rows),
-            ("columns", len(table.names), settings.max_columns),
-        ):
-            if count > limit:
-                raise LimitError(f"The data has {count:,} {what}, and the limit is {limit:,}.")
-        return table
 
 
 async def receive(request: Request) -> Payload:
@@ -131,7 +127,13 @@ async def receive(request: Request) -> Payload:
         body = BytesIO()  # unlike `request.body()`, this never holds a large body twice
         async for chunk in request.stream():
             body.write(chunk)
-        return Payload(services, texts, body.getvalue(), media_type)
+        payload = Payload(services, texts, body.getvalue(), media_type)
+        if media_type == _CURL_DEFAULT and payload.content and not payload.is_json and b"\n" not in payload.content:
+            raise DataError(
+                "The body is neither a JSON object nor a file with line breaks. Send a form as multipart (curl -F), "
+                "and a file with --data-binary, since curl -d removes its line breaks."
+            )
+        return payload
     parser = MultiPartParser(request.headers, request.stream(), max_files=8, max_fields=64, max_part_size=_FIELD_BYTES)
     parser.spool_max_size = services.settings.max_body_bytes  # so no rows are written to a temporary file
     files = []

@@ -2,6 +2,7 @@
 
 import logging
 from http import HTTPStatus
+from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -69,6 +70,10 @@ _STATUSES: dict[type[Exception], int] = {
     CannotStore: 507,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
+_NO_SUCH_CALL = {
+    404: "There is no such path. See /docs for the calls.",
+    405: "This path does not take that method. See /docs for the calls.",
+}
 
 
 class Problem(Record):
@@ -85,15 +90,21 @@ def problem_of(error: Exception) -> Problem:
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
     detail = str(error)
     if isinstance(error, HTTPException):
-        status, detail = error.status_code, error.detail
+        status, detail = error.status_code, _NO_SUCH_CALL.get(error.status_code, error.detail)
     elif isinstance(error, RequestValidationError):
-        status, detail = 422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        status, detail = 422, "; ".join(map(_complaint, error.errors()))
     elif isinstance(error, MemoryError):
         status, detail = 503, "The server ran out of memory. Send fewer rows, or try again when it is idle."
     elif status == 500:
         logging.getLogger("knotwork").error("fault", exc_info=error)
         detail = "This is a fault in Knotwork, not in your request. The server's log says where."
     return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+
+
+def _complaint(fault: dict[str, Any]) -> str:
+    is_unknown = fault["type"] == "extra_forbidden"
+    reason = "unknown field; remove it or check its spelling" if is_unknown else fault["msg"]
+    return f"{fault['loc'][-1]}: {reason.removeprefix('Value error, ')}"
 
 
 def problem_response(error: Exception) -> Response:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from threading import Event
 from typing import Annotated, Self
 
-from fastapi import Depends, Path, Request
+from fastapi import Depends, Path, Query, Request
 
+from knotwork.records import Record
 from knotwork.run import Run
 from knotwork_service.parts import stream_of
 from knotwork_service.placement import Placement
@@ -61,6 +62,8 @@ async def services_of(request: Request) -> Services:
 
 
 Given = Annotated[Services, Depends(services_of)]
+NoQuery = Annotated[Record, Query()]
+"""For a route without options, which would otherwise ignore any."""
 Reference = Annotated[str, Path(description="A model's id or name.", examples=["example-gam"])]
 
 

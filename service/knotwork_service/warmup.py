@@ -1,5 +1,4 @@
-"""Compile every kernel, or load it import numpy as np
-from numba's cache, before a caller has to wait for it."""
+"""Compile every kernel, or load it from numba's cache, before a caller has to wait for it."""
 
 from collections.abc import Iterable
 from multiprocessing import get_context

@@ -85,6 +85,22 @@ def test_accept_picks_the_format(api, expected, accept, read):
     assert reply.headers["Knotwork-Model"] == model["id"]
 
 
+@pytest.mark.parametrize("label", ["None", "NA", "5%", "1.10", "01", "1,5", "true", "3/4/24", "Average"])
+def test_a_label_in_a_file_to_predict_is_the_models_level(api, label):
+    levels = [label, "1.1", "1", "a", "b", "c"]
+    fit(api, spec={"method": "gam", "formula": "y ~ g"}, data={"g": levels * 2, "y": [*range(6)] * 2}, name="m")
+    for rows in ([label], [None, label], ["a", "b", label]):
+        file = pl.DataFrame({"g": rows, "id": range(len(rows))}).write_csv()
+        expected = [row and levels.index(row) for row in rows]
+        assert ok(api.post("/predict?model=m", content=file))["prediction"] == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(("gap", "nulls"), [(",\n", [None]), (" , \r\n", [None]), ("\n", []), ("\r\n \r\n", [])])
+def test_predictions_line_up_with_the_rows_of_a_sheet(api, expected, gap, nulls):
+    reply = api.post(f"/predict?model={fit(api)['id']}", content=f"age,site\n25,north\n{gap}41.5,east\n{gap}")
+    assert ok(reply)["prediction"] == [expected.prediction[0], *nulls, expected.prediction[1]]
+
+
 def test_a_browser_gets_json_and_an_unknown_format_is_refused(api):
     body = {"model": fit(api)["id"], "data": NEW}
     assert ok(api.post("/predict", json=body, headers={"Accept": "text/html,*/*;q=0.8"}))["prediction"]
@@ -112,6 +128,8 @@ def test_a_browser_gets_json_and_an_unknown_format_is_refused(api):
         ({"files": {"file": ("a.csv", CSV)}, "data": {"spec": "{method: tree}"}}, "spec is not valid JSON"),
         ({"files": {"file": (None, "a.csv")}}, "file=@"),
         ({"files": [("file", ("a.csv", CSV))] * 2}, "one file"),
+        ({"data": {"spec": json.dumps(SPEC), "dataset": "d"}}, "multipart"),
+        ({"files": {"file": ("a.json", json.dumps(ROWS))}, "data": {"spec": json.dumps(SPEC)}}, "holds JSON"),
     ],
 )
 def test_a_bad_call_is_a_problem_that_names_the_cause(api, request_, naming):
@@ -125,10 +143,18 @@ def test_a_file_that_curl_has_flattened_is_refused(api):
 
 
 def test_the_frameworks_own_errors_are_problems_too(api):
-    refused(api.get("/nowhere"), 404)
-    refused(api.get("/fit"), 405)
+    assert "/docs" in refused(api.get("/nowhere"), 404)
+    assert "method" in refused(api.get("/fit"), 405)
     assert "boundary" in refused(api.post("/fit", content="x", headers={"Content-Type": "multipart/form-data"}), 400)
     assert "limit" in refused(api.get("/models?limit=nan"), 422)
+
+
+def test_no_option_is_ignored(api):
+    fit(api, name="m")
+    for call in ("summary", "effects", "diagnostics", "plot", "report", "export"):
+        assert "fromat: unknown field" in refused(api.get(f"/models/m/{call}?fromat=sql"), 422)
+    assert "format=sql" in refused(api.get("/models/m/export?quantile=0.5"), 422)
+    assert "kind 'effects'" in refused(api.get("/models/m/plot?term=age"), 422)
 
 
 @pytest.mark.parametrize("name", examples.FITS)

@@ -61,10 +61,11 @@ def test_formats(api):
     assert "chose nothing" in refused(api.get(f"{path}?kind=selection"), 422)
 
 
-def test_drawing_stores_nothing_and_gives_the_numbers_too(api):
+def test_drawing_stores_nothing_and_gives_the_numbers_too(api, data_dir):
     expected = fit(api, spec=SPLINE, store=False)
+    api.headers["Prefer"] = "respond-async"
     assert chart(api, spec=SPLINE)["usermeta"]["metrics"] == expected["metrics"]
-    assert ok(api.get("/models"))["total"] == 0
+    assert not list(data_dir.rglob("about.json"))
 
 
 def test_only_a_tree_can_be_drawn_without_its_rows(api):
@@ -119,6 +120,12 @@ def test_effects_are_the_numbers_of_the_effects_call(api):
     near = [value for value, far in zip(surface["estimate"], surface["far"], strict=True) if not far]
     assert drawn(heat, "rect")[0]["value"] == near
     assert len(ok(api.get(f"/models/{model}/plot?kind=effects&term=age&format=vega-lite"))["concat"]) == 1
+
+
+def test_whole_numbers_have_whole_ticks(api):
+    data = {"year": [2003, 2004, 2005, 2007] * 30, "wage": ROWS["wage"]}
+    shown = texts(api.post("/plot/fit", json={"spec": POLYNOMIAL | {"x": "year", "degree": 1}, "data": data}))
+    assert [text for text in shown if text.startswith("200")] == ["2003", "2004", "2005", "2006", "2007"]
 
 
 def test_dates_are_on_a_calendar(api):

@@ -53,6 +53,10 @@ def test_the_grid_is_limited(start_api):
     assert "39" in refused(reply, 422)
 
 
+def test_a_refusal_names_only_the_field_at_fault(api):
+    assert "store" not in refused(api.post("/cross-validate", json={"spec": CURVE, "data": ROWS, "folds": 1}), 422)
+
+
 def test_a_fit_shows_what_it_chose(api):
     model = fit(api, spec=CURVE)
     (choice,) = model["selection"]

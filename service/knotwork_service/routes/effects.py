@@ -8,7 +8,7 @@ import knotwork
 from knotwork.inference.effects import EffectChoices, needs_rows
 from knotwork_service.errors import RowsGone
 from knotwork_service.replies import json_reply
-from knotwork_service.services import Given, ModelInPath
+from knotwork_service.services import Given, ModelInPath, NoQuery
 
 router = APIRouter(tags=["Look inside"])
 
@@ -40,7 +40,7 @@ def model_effects(stored: ModelInPath, query: Annotated[EffectQuery, Query()], s
 
 
 @router.get("/models/{model}/diagnostics", response_model=knotwork.Diagnostics)
-def model_diagnostics(stored: ModelInPath, services: Given) -> Response:
+def model_diagnostics(stored: ModelInPath, services: Given, _: NoQuery) -> Response:
     """Checks on the training rows, with a sentence wherever something needs action."""
     return json_reply(knotwork.diagnostics(stored.model, services.models.training_rows(stored)))
 

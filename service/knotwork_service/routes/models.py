@@ -5,13 +5,14 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from knotwork import Model, SpecError
+from knotwork.parallel import one_blas_thread
 from knotwork.records import Record
 from knotwork.sql import Dialect, to_sql
 from knotwork_service.calls import receive
 from knotwork_service.descriptions import ListedModel, ModelDescription, ModelSummary, describe, listed
 from knotwork_service.openapi import Takes
 from knotwork_service.replies import json_reply
-from knotwork_service.services import Given, ModelInPath, Reference
+from knotwork_service.services import Given, ModelInPath, NoQuery, Reference
 from knotwork_service.storage.names import Name
 from knotwork_service.storage.shelf import Page, Paging
 
@@ -32,6 +33,14 @@ class NameCall(Record):
     """The id, or another name, of the model to point at."""
 
 
+class Export(Record):
+    format: Literal["json", "sql"] = "json"
+    dialect: Dialect = "standard"
+    """For SQL. Dates need `sqlite` or `duckdb`."""
+    quantile: float | None = None
+    """For SQL: this quantile instead of the mean."""
+
+
 @router.get("/models")
 def list_models(paging: Annotated[Paging, Query()], services: Given) -> ModelPage:
     (found, page), names = services.models.page(paging), services.models.names()
@@ -50,9 +59,10 @@ def delete_model(model: Reference, services: Given) -> None:
 
 
 @router.get("/models/{model}/summary")
-def summarise_model(stored: ModelInPath) -> ModelSummary:
+def summarise_model(stored: ModelInPath, _: NoQuery) -> ModelSummary:
     """Coefficients and smooths as R tabulates them, or a tree's rules."""
-    return ModelSummary(**dict(stored.model.summary()), warnings=stored.model.warnings)
+    with one_blas_thread():
+        return ModelSummary(**dict(stored.model.summary()), warnings=stored.model.warnings)
 
 
 @router.get(
@@ -60,15 +70,12 @@ def summarise_model(stored: ModelInPath) -> ModelSummary:
     response_model=Model,
     responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
 )
-def export_model(
-    stored: ModelInPath,
-    format: Literal["json", "sql"] = "json",
-    dialect: Annotated[Dialect, Query(description="For SQL. Dates need `sqlite` or `duckdb`.")] = "standard",
-    quantile: Annotated[float | None, Query(description="For SQL: this quantile instead of the mean.")] = None,
-) -> Response:
+def export_model(stored: ModelInPath, wanted: Annotated[Export, Query()]) -> Response:
     """The model as JSON, for `POST /models` or `knotwork.Model.load`; or as one SQL expression over its inputs."""
-    if format == "sql":
-        return Response(to_sql(stored.model, dialect, quantile), media_type="text/plain")
+    if wanted.format == "sql":
+        return Response(to_sql(stored.model, wanted.dialect, wanted.quantile), media_type="text/plain")
+    if wanted != Export():
+        raise SpecError("dialect and quantile are for SQL. Add format=sql.")
     return json_reply(stored.model)
 
 
@@ -86,7 +93,7 @@ def _checked(exported: Any) -> Model:
     """Loading checks shapes and ranges. Whether the numbers make sense together shows only in use."""
     model = Model.load(exported)
     try:
-        with np.errstate(all="ignore"):
+        with one_blas_thread(), np.errstate(all="ignore"):
             model.summary()
     except (ValueError, ArithmeticError):
         raise SpecError("This is not a valid model: its numbers cannot have come from a fit.") from None

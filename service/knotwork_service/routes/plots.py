@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
@@ -11,7 +12,7 @@ from knotwork.records import Record
 from knotwork.run import Run
 from knotwork.spec import Spec
 from knotwork_service import examples
-from knotwork_service.calls import RowsCall
+from knotwork_service.calls import RowsCall, receive
 from knotwork_service.descriptions import describe
 from knotwork_service.errors import RowsGone
 from knotwork_service.openapi import FILE, Takes
@@ -21,10 +22,10 @@ from knotwork_service.plots.charts import Chart
 from knotwork_service.plots.renderer import MEDIA_TYPES, Format
 from knotwork_service.plots.report import Report, report_on
 from knotwork_service.plots.selection import comparison_chart, cross_validation_chart
-from knotwork_service.replies import json_reply, long_work
+from knotwork_service.replies import as_json, while_caller_waits
 from knotwork_service.routes.inference import BasisCall
 from knotwork_service.routes.selection import CompareCall, CrossValidateCall, run_comparison, run_cross_validation
-from knotwork_service.services import Given, ModelInPath, Services
+from knotwork_service.services import Given, ModelInPath, NoQuery, Services
 from knotwork_service.storage.datasets import Rows
 
 router = APIRouter(tags=["Pictures"])
@@ -78,15 +79,13 @@ _PICTURE: dict[str, Any] = {
 async def plot_model(stored: ModelInPath, wanted: Annotated[ModelPicture, Query()], services: Given) -> Response:
     """A stored model's picture. `fit`, `effects` and `residuals` need the training rows."""
 
-    def draw() -> Response:
-        chart = model_chart(stored.model, wanted.kind, lambda: services.models.training_rows(stored), wanted.term)
-        return json_reply(chart)
-
-    return await _rendered(services, await run_in_threadpool(draw), wanted.format)
+    rows = partial(services.models.training_rows, stored)
+    chart = await run_in_threadpool(lambda: as_json(model_chart(stored.model, wanted.kind, rows, wanted.term)))
+    return await _rendered(services, chart, wanted.format)
 
 
 @router.get("/models/{model}/report", response_class=HTMLResponse)
-async def report_model(stored: ModelInPath, services: Given) -> HTMLResponse:
+async def report_model(stored: ModelInPath, services: Given, _: NoQuery) -> HTMLResponse:
     """One self-contained page: metrics, warnings, plots and tables."""
 
     def prepare() -> Report:
@@ -97,7 +96,7 @@ async def report_model(stored: ModelInPath, services: Given) -> HTMLResponse:
 
     report, pictures = await run_in_threadpool(prepare), {}
     for name, chart in report.charts.items():
-        pictures[name] = (await services.renderer.render(bytes(json_reply(chart).body), "svg")).decode()
+        pictures[name] = (await services.renderer.render(as_json(chart), "svg")).decode()
     page = await run_in_threadpool(
         lambda: report.html(pictures, about=stored.about, names=services.models.names()[stored.about.id])
     )
@@ -105,7 +104,7 @@ async def report_model(stored: ModelInPath, services: Given) -> HTMLResponse:
 
 
 @router.post("/plot/fit", **_PICTURE)
-@Takes(PlotFitCall, _FITS, long_work=True)
+@Takes(PlotFitCall, _FITS)
 async def plot_fit(request: Request, services: Given) -> Response:
     """Fit and draw, storing nothing. In Vega-Lite, `usermeta` holds what `/fit` would answer."""
 
@@ -113,20 +112,20 @@ async def plot_fit(request: Request, services: Given) -> Response:
         model = services.placement(rows, run).fit(call.spec)
         return model_chart(model, call.kind, lambda: rows.table, call.term) | {"usermeta": describe(model, None, [])}
 
-    return await _picture_of(request, services, PlotFitCall, draw)
+    return await _picture_of(request, PlotFitCall, draw)
 
 
 @router.post("/plot/basis", **_PICTURE)
-@Takes(PlotBasisCall, examples.BASES, long_work=True)
-async def plot_basis(request: Request, services: Given) -> Response:
+@Takes(PlotBasisCall, examples.BASES)
+async def plot_basis(request: Request) -> Response:
     """Draw the columns that `/basis` would return."""
     return await _picture_of(
-        request, services, PlotBasisCall, lambda call, rows, run: basis_chart(call.term, rows.table, run.limits)
+        request, PlotBasisCall, lambda call, rows, run: basis_chart(call.term, rows.table, run.limits)
     )
 
 
 @router.post("/plot/cross-validate", **_PICTURE)
-@Takes(PlotCrossValidateCall, examples.CROSS_VALIDATIONS, long_work=True)
+@Takes(PlotCrossValidateCall, examples.CROSS_VALIDATIONS)
 async def plot_cross_validate(request: Request, services: Given) -> Response:
     """Held-out and training error over the grid. In Vega-Lite, `usermeta` holds the numbers."""
 
@@ -134,11 +133,11 @@ async def plot_cross_validate(request: Request, services: Given) -> Response:
         study = run_cross_validation(services, call, rows, run)
         return cross_validation_chart(study) | {"usermeta": study}
 
-    return await _picture_of(request, services, PlotCrossValidateCall, draw)
+    return await _picture_of(request, PlotCrossValidateCall, draw)
 
 
 @router.post("/plot/compare", **_PICTURE)
-@Takes(PlotCompareCall, examples.COMPARISONS, long_work=True)
+@Takes(PlotCompareCall, examples.COMPARISONS)
 async def plot_compare(request: Request, services: Given) -> Response:
     """The candidates ranked, and their fits side by side. In Vega-Lite, `usermeta` holds the numbers."""
 
@@ -146,23 +145,19 @@ async def plot_compare(request: Request, services: Given) -> Response:
         study = run_comparison(services, call, rows, run.part(0, 1.1))
         return comparison_chart(study, rows.table, run.part(10, 11)) | {"usermeta": study}
 
-    return await _picture_of(request, services, PlotCompareCall, draw)
+    return await _picture_of(request, PlotCompareCall, draw)
 
 
-async def _picture_of(
-    request: Request, services: Services, kind: type[_Call], draw: Callable[[_Call, Rows, Run], Chart]
-) -> Response:
-    """As a job, the result is the Vega-Lite."""
-    format: Format = "vega-lite"
+async def _picture_of(request: Request, kind: type[_Call], draw: Callable[[_Call, Rows, Run], Chart]) -> Response:
+    """Never as a job: a chart holds rows, and a job's result stays on disk after they are deleted."""
+    payload = await receive(request)
 
-    def task(_: Services, call: _Call, rows: Rows, run: Run) -> VegaLite:
-        nonlocal format
-        format = call.format
-        return VegaLite(**draw(call, rows, run))
+    def work(run: Run) -> tuple[bytes, Format]:
+        call, rows = payload.call_with_rows(kind)
+        return as_json(draw(call, rows, run)), call.format
 
-    reply = await long_work(request, kind, task)
-    return await _rendered(services, reply, format) if reply.status_code == 200 else reply
+    return await _rendered(payload.services, *await while_caller_waits(request, payload.services, work))
 
 
-async def _rendered(services: Services, chart: Response, format: Format) -> Response:
-    return Response(await services.renderer.render(bytes(chart.body), format), media_type=MEDIA_TYPES[format])
+async def _rendered(services: Services, chart: bytes, format: Format) -> Response:
+    return Response(await services.renderer.render(chart, format), media_type=MEDIA_TYPES[format])

@@ -17,7 +17,7 @@ from knotwork_service.replies import json_reply
 from knotwork_service.services import Services
 from knotwork_service.storage.datasets import Datasets, Rows
 from knotwork_service.storage.models import StoredModel
-from knotwork_service.tables import WRITABLE, Reading, write_table
+from knotwork_service.tables import WRITABLE, Reading, ReadOptions, write_table
 
 router = APIRouter(tags=["Fit and predict"])
 
@@ -36,6 +36,9 @@ class _WhichModel(Record):
 class PredictCall(RowsCall, PredictOptions, _WhichModel):
     part: NonNegativeInt | None = None
     """With `dataset`: predict for this part alone, counted from 0."""
+
+    def reading(self, options: ReadOptions, services: Services) -> ReadOptions:
+        return options.to_score(services.models.get(self.model).model.inputs)
 
 
 class Predictions(Record):

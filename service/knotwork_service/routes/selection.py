@@ -21,8 +21,13 @@ router = APIRouter(tags=["Choose a model"])
 
 
 class StudyCall(RowsCall, Keeping):
-    store: bool = Field(default_factory=lambda fields: bool(fields.get("name")))
+    store: bool = Field(default_factory=bool)
     """Refit the winner to all rows, and store it. Giving a name does the same."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_name_stores(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"store": bool(fields.get("name"))} | fields
 
     @field_validator("folds", mode="before", check_fields=False)
     @classmethod

@@ -142,6 +142,8 @@ class Models:
 
     def _id(self, reference: str) -> str:
         id = self._names.get(reference) or reference
+        if id in self._samples:
+            raise NotFound(f"{id!r} is a built-in example, which is not stored. Send its example to /fit first.")
         if id not in self._shelf:
             raise self._shelf.missing(reference)
         return id

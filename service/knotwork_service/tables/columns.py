@@ -57,8 +57,13 @@ class ColumnReader:
         )
         if self._options.missing is None:
             no_value, no_label = _NO_VALUE, _NO_LABEL
-            if points_are_decimal and (numbers := _as_numbers(cells, no_value)) is not None:
-                return numbers
+        if levels := self._options.levels(cells.name):
+            labels = _without(cells.str.strip_chars(PADDING), list({"", *no_label} - set(levels)))
+            if labels.is_in(levels).all():
+                return labels
+        is_plain = points_are_decimal and self._options.missing is None
+        if is_plain and (numbers := _as_numbers(cells, no_value)) is not None:
+            return numbers
         cells = _without(cells.str.strip_chars(PADDING), [""])
         values = _without(cells, no_value)
         sample = _sample(values)

@@ -19,6 +19,7 @@ from knotwork_service.tables.options import Reading, ReadOptions, TableLimits
 
 _BYTES_PER_CELL = 16
 _NOT_FOR_POLARS = re.compile(r'\Ax[\x01^]|\r[^\n]|[,;\t|] +"')  # it sees zlib, no line end, and no quotes
+_EMPTY_LINE = re.compile(rb"\n *\r?\n[^\r\n]")  # polars would make it a row of empty cells
 
 
 def read_delimited(
@@ -46,7 +47,10 @@ def read_delimited(
         return pl.read_csv(source, has_header=False, separator=delimiter, skip_lines=skip, schema=schema)
 
     plain = delimiter != ";" and options.decimal is None and options.missing is None
-    for types in () if _NOT_FOR_POLARS.search(top) else (_numeric(rows[header_row:]) if plain else {}, {}):
+    numeric = _numeric(rows[header_row:]) if plain else {}
+    numeric = {at: numeric[at] for at, name in enumerate(names) if at in numeric and not options.levels(name.strip())}
+    is_odd = _NOT_FOR_POLARS.search(top) or (options.keeps_places and _EMPTY_LINE.search(content))
+    for types in () if is_odd else (numeric, {}):
         with suppress(pl.exceptions.PolarsError):  # a cell further down is no such number, or a row is odd
             cells = parse(content, reader.line_num, types)
             break
@@ -122,7 +126,7 @@ def _standard(content: bytes, delimiter: str, header_row: int, width: int) -> by
     writer.writerow(["_"] * width)
     try:
         for number, row in enumerate(reader):
-            if number >= header_row:
+            if number >= header_row and (len(row) > 1 or width == 1 or any(row)):
                 if "".join(row[width:]).strip():
                     raise DataError(
                         f"Line {line} has {len(row)} cells, but the header has {width}. Put quotes around "

@@ -54,7 +54,7 @@ def make_table(
     """Named, typed columns from the cells below the header, which are text unless already numbers."""
     notes = list(reading.notes)
     names = [unicodedata.normalize("NFC", " ".join(name.strip(PADDING).splitlines())) for name in header]
-    cells = _without_footer(_without_gaps(names, cells, notes), options.skip_footer, notes)
+    cells = _without_footer(_without_gaps(names, cells, options.keeps_places, notes), options.skip_footer, notes)
     named = [
         text.alias(name or f"column_{place}")
         for place, (name, text) in enumerate(zip(names, cells, strict=True), 1)
@@ -72,7 +72,7 @@ def make_table(
             notes.append(f"Column {name!r} may hold a spreadsheet's day numbers. Format dates as dates.")
         columns[name] = column
     table = pl.DataFrame(columns)
-    if options.skip_footer is None and _ends_in_totals(table):
+    if options.skip_footer is None and _ends_in_totals(table, options):
         shown = ", ".join(str(cell)[:20] for cell in cells.row(-1)[:6] if cell is not None)
         raise DataError(
             f"The last row ({shown}) looks like totals. Set `skip_footer` to the number of rows "
@@ -92,7 +92,7 @@ def _holding(text: str, cells: pl.Series, rows: pl.Series) -> pl.Series:
     return rows.filter(cells.gather(rows).cast(pl.String).fill_null("").str.strip_chars(PADDING) == text)
 
 
-def _without_gaps(names: list[str], cells: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+def _without_gaps(names: list[str], cells: pl.DataFrame, keeps_places: bool, notes: list[str]) -> pl.DataFrame:
     """Drop blank rows, and the header where it comes again, as it does in files joined end to end."""
     first = cells.to_series()
     sieve = first.is_null()
@@ -103,8 +103,10 @@ def _without_gaps(names: list[str], cells: pl.DataFrame, notes: list[str]) -> pl
         blank, repeats = _holding("", column, blank), _holding(name, column, repeats)
         if blank.is_empty() and repeats.is_empty():
             return cells
-    if cells.width == 1:  # a blank is then a missing value, unless nothing follows it
-        return cells.head(cells.height - int((blank + len(blank) - blank.arg_sort() == cells.height).sum()))
+    if keeps_places or cells.width == 1:  # a blank is then a missing value, unless nothing follows it
+        blank = blank.filter(blank + len(blank) - blank.arg_sort() == cells.height)
+    if cells.width == 1:
+        return cells.head(cells.height - len(blank))
     if any(names) and len(repeats):
         notes.append(f"Left out {len(repeats)} row(s) that repeat the header.")
     if len(blank):
@@ -125,11 +127,16 @@ def _without_footer(cells: pl.DataFrame, count: int | None, notes: list[str]) ->
     return cells.head(max(cells.height - count, 0))
 
 
-def _ends_in_totals(table: pl.DataFrame) -> bool:
+def _ends_in_totals(table: pl.DataFrame, options: ReadOptions) -> bool:
     """Whether the last row alone is labelled so, or is the sum of five or more numbers above it."""
     for column in table if table.height > 2 else ():
         last, above = column[-1], column.head(-1)
-        if isinstance(last, str) and _TOTAL.fullmatch(last) and last not in above:
+        if (
+            isinstance(last, str)
+            and _TOTAL.fullmatch(last)
+            and last not in above
+            and last not in options.levels(column.name)
+        ):
             return True
         if column.dtype.is_numeric() and last and math.isfinite(last):
             is_sum = math.isclose(above.sum(), last, rel_tol=1e-9)

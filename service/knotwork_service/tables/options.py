@@ -1,12 +1,14 @@
 """What a caller may say about a file, and what the reply says about it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from knotwork.errors import LimitError
 from knotwork.records import Record
+from knotwork.results import Input
 
 Format = Literal["csv", "xlsx", "parquet", "arrow"]
 Decimal = Literal["point", "comma"]
@@ -32,6 +34,21 @@ class ReadOptions(Record):
     """How many rows at the end are totals or notes. With 0, every row is data."""
     missing: str | None = None
     """Marks of a missing value, separated by commas, in place of NA and its like. Empty cells always are."""
+    _levels: dict[str, tuple[str, ...]] | None = None
+
+    def to_score(self, inputs: Iterable[Input]) -> Self:
+        """For rows to predict. A few of them cannot show that `None` or `5%` is a label, but the model knows."""
+        options = self.model_copy()
+        options._levels = {each.name: each.levels or () for each in inputs if each.type == "category"}
+        return options
+
+    @property
+    def keeps_places(self) -> bool:
+        """Predictions are matched to rows by their place, so a row of empty cells must stay."""
+        return self._levels is not None
+
+    def levels(self, column: str) -> tuple[str, ...]:
+        return (self._levels or {}).get(column, ())
 
 
 class Reading(Record):
