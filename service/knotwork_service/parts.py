@@ -1,8 +1,8 @@
 """Parquet and Arrow files as the parts of a stream. Whoever loads a part reads it from the file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -25,12 +25,22 @@ class File:
     """What messages call it."""
     names: tuple[str, ...]
     rows: int
+    constants: Mapping[str, int | str | None] = field(default_factory=dict)
+    """Further columns, with one value in all rows."""
 
     @classmethod
-    def open(cls, path: Path) -> "File":
+    def open(cls, path: Path, constants: Mapping[str, int | str | None] | None = None) -> "File":
+        """A column of the file's own prevails over a constant of the same name."""
         with _reading(str(path)):
-            rows = _scan(whole := path.absolute())
-            return cls(whole, str(path), tuple(rows.collect_schema()), rows.select(pl.len()).collect().item())
+            scan = cls(path.absolute(), "", (), 0).scan()
+            names, rows = tuple(scan.collect_schema()), scan.select(pl.len()).collect().item()
+        added = {name: value for name, value in (constants or {}).items() if name not in names}
+        return cls(path.absolute(), str(path), (*names, *added), rows, added)
+
+    def scan(self) -> pl.LazyFrame:
+        scan = pl.scan_ipc if self.path.suffix == ".arrow" else pl.scan_parquet
+        constants = (pl.lit(value).alias(name) for name, value in self.constants.items())
+        return scan(self.path, glob=False, hive_partitioning=False).with_columns(constants)
 
 
 @dataclass(frozen=True)
@@ -47,8 +57,8 @@ class FilePart:
             raise DataError(f"There is no column {missing[0]!r} in {self.file.label}.")
         with _reading(self.file.label):
             # By place, because polars takes some names for patterns.
-            chosen = _scan(self.file.path).select(pl.nth([self.file.names.index(name) for name in columns]))
-            frame = chosen.slice(self.rows.start, len(self)).collect()
+            chosen = pl.nth([self.file.names.index(name) for name in columns])
+            frame = self.file.scan().slice(self.rows.start, len(self)).select(chosen).collect()
         if columns and (frame.columns, len(frame)) != (list(columns), len(self)):
             raise Unreadable(f"Cannot read {self.file.label}: it has changed since the work began.")
         return frame
@@ -72,12 +82,6 @@ def parts_of(files: Iterable[File]) -> list[FilePart]:
 
 def stream_of(files: Sequence[File]) -> Stream:
     return Stream(list(dict.fromkeys(name for file in files for name in file.names)), parts_of(files))
-
-
-def _scan(path: Path) -> pl.LazyFrame:
-    if path.suffix == ".arrow":
-        return pl.scan_ipc(path, glob=False)
-    return pl.scan_parquet(path, glob=False, hive_partitioning=True)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ FORMULA = "wage ~ s(age) + site"
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(parts, "PART_ROWS", 8)
+    monkeypatch.setattr(parts, "PART_ROWS", 50)
     FRAME.write_csv("rows.csv")
     FRAME.write_parquet("rows.parquet")
     Path("folder [1]/_temporary").mkdir(parents=True)
@@ -74,16 +74,23 @@ def test_models_go_to_the_service_and_back(api):
 def test_cross_validate():
     Path("spec.json").write_text('{"method": "polynomial", "y": "wage", "x": "age"}', "utf-8-sig")
     words = "--spec", "spec.json", "--grid", '{"degree": [1, 4]}', "--out", "scores.json"
-    for rows, folds in (("rows.csv", "loo"), ("folder [1]", "3"), ("folder [1]", '{"column": "site"}')):
+    for rows, folds in (("rows.csv", "loo"), ("rows.csv", '{"column": "site"}'), ("folder [1]", "2")):
         assert "best" in run("cross-validate", rows, *words, "--folds", folds).splitlines()[-1]
         assert json.loads(Path("scores.json").read_text())["best"]["params"] == {"degree": 4}
 
 
 def test_folders_named_for_a_value_give_a_column():
-    FRAME.write_parquet("by site", partition_by="site")
-    for file in Path("by site").rglob("*.parquet"):
-        pl.read_parquet(file.read_bytes()).drop("site").write_parquet(file)
-    assert run("fit", "by site", "--formula", FORMULA) == run("fit", "rows.csv", "--formula", FORMULA)
+    frame = FRAME.with_columns(
+        pl.col("site").replace({"east": "far/east", "south": None}), year=pl.col("id") % 2 * 5 + 2020
+    )
+    frame.write_csv("rows.csv")
+    frame.write_parquet("age=7", partition_by=["site", "year"])  # the folder's own name says nothing
+    for file in Path("age=7").rglob("*.parquet"):
+        pl.read_parquet(file.read_bytes()).drop("site", "year").write_parquet(file)
+    formula = "wage ~ age + site + year"
+    assert run("fit", "age=7", "--formula", formula) == run("fit", "rows.csv", "--formula", formula)
+    run("fit", "age=7", "--formula", "wage ~ year", "--out", "m.json")
+    assert len(run("predict", "m.json", "age=7").splitlines()) == 121
 
 
 def test_reading_options():

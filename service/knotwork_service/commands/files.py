@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import unquote
 
 import orjson
 import polars as pl
@@ -20,6 +21,7 @@ from knotwork_service.tables.formats import CSV, PARQUET
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _LARGE_ROWS = 2_000_000
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Input:
     @classmethod
     def open(cls, path: Path, options: ReadOptions, limits: TableLimits) -> "Input":
         if path.is_dir():
-            return cls(None, [File.open(each) for each in _parquet_files(path)])
+            return cls(None, _open_folder(path))
         files = [File.open(path)] if path.suffix.lower() in _PARQUET_SUFFIXES and path.exists() else []
         if any(file.rows > _LARGE_ROWS or 8 * file.rows * len(file.names) > limits.unpacked_bytes for file in files):
             return cls(None, files)
@@ -55,6 +57,18 @@ class Input:
         if missing := [name for name in copied if name not in self.frame.columns]:
             raise no_such_column(missing[0], self.frame.columns)
         yield Table.of(self.frame), [self.frame[name] for name in copied], 1
+
+
+def _open_folder(folder: Path) -> list[File]:
+    """As Hive and Spark write them, a folder within it named `year=2024` gives its files a column."""
+    paths = _parquet_files(folder)
+    names = [[name.split("=", 1) for name in path.relative_to(folder).parent.parts if "=" in name] for path in paths]
+    found = [{unquote(key): None if text == _HIVE_NULL else unquote(text) for key, text in own} for own in names]
+    words = {key for own in found for key, text in own.items() if text and not re.fullmatch(r"-?\d{1,18}", text)}
+    return [
+        File.open(path, {key: int(text) if text and key not in words else text or None for key, text in own.items()})
+        for path, own in zip(paths, found, strict=True)
+    ]
 
 
 def _parquet_files(folder: Path) -> list[Path]:
@@ -93,6 +107,8 @@ def drafting(out: Path | None, inputs: Iterable[Path]) -> Iterator[Path | None]:
             raise SpecError(f"--out {out} would overwrite or join the input {source}. Choose another place.")
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise SpecError(f"--out {out} must name a file in a folder that exists.")
+    if target.exists() and os.path.samestat(target.stat(), os.fstat(1)):
+        raise SpecError(f"--out {out} is also the standard output. Choose another place.")
     with TemporaryDirectory(prefix=".knotwork-", dir=target.parent) as folder:
         yield (draft := Path(folder, f"draft{out.suffix.lower()}"))
         with draft.open("rb") as file:
