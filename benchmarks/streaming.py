@@ -54,7 +54,9 @@ class _Cost(NamedTuple):
 
 def _measured(command: list[str], folder: Path) -> tuple[_Cost, str]:
     """A whole process, and what it printed."""
-    start, environment = time.perf_counter(), {k: v for k, v in os.environ.items() if not k.startswith("KNOTWORK_")}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("KNOTWORK_")}
+    environment["OPENBLAS_NUM_THREADS"] = "1"  # more would fight bam's own threads
+    start = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
