@@ -203,9 +203,12 @@ def test_random_folds_follow_the_seed_and_not_the_parts(folds):
     assert score(1).score == pytest.approx(knotwork.cross_validate(gam("gaussian ~ s(x)"), SMALL).best.score, rel=0.25)
 
 
-def test_groups_stay_together():
-    study = knotwork.cross_validate(gam("gamma ~ factor(z)"), streamed(SMALL), folds={"group": "z", "count": 4})
-    assert [warning.code for warning in study.warnings] == ["unseen_level"]
+@pytest.mark.parametrize("kind", [pl.Float64, pl.String])
+def test_groups_stay_together(kind):
+    frame = SMALL.with_columns(group=pl.format("{}a", "z") if kind is pl.String else "z", y=pl.col("z") * 4 % 2)
+    study = knotwork.cross_validate(gam("y ~ factor(z)"), streamed(frame), folds={"group": "group", "count": 4})
+    assert study.best.training_score == pytest.approx(0, abs=1e-20)
+    assert study.best.score >= 0.24  # no better than the mean, as no fold has seen the groups that it scores
 
 
 def test_complexity_is_chosen_on_all_rows():

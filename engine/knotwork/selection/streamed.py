@@ -1,9 +1,10 @@
 """Cross-validation of a stream. Each row's fold follows from the row alone, so every part deals its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +41,12 @@ class Dealt:
     """Its `batches` renumber the rule's, leaving out the empty ones."""
 
 
+class _Fitted(NamedTuple):
+    model: Model
+    sample: Table | None
+    """Of its training rows, to average over, if they lack a level."""
+
+
 def deal_stream(
     folding: Folding, seed: int, stream: Stream, names: Sequence[str], weights: str | None, run: Run
 ) -> Dealt:
@@ -62,50 +69,47 @@ def evaluate_stream(
     specs: Sequence[Spec], dealt: Dealt, fit: Callable[[Spec, Stream, Run], Model], run: Run
 ) -> list[Verdict]:
     """As `evaluate`. Fits take turns, since each uses the whole `map`, and one pass scores all of a fold's."""
-    stream, levels = dealt.stream, []
+    kinds, levels = dict(dealt.stream.kinds), []
     for spec in specs:
         whole = description_of(spec, dealt.stream, run.part(0, 100))
-        stream = replace(stream, kinds={**stream.kinds, **whole.stream.kinds})
+        kinds |= whole.stream.kinds
         levels.append([variable.levels for variable in whole.frame.variables])
+    dealt = replace(dealt, stream=replace(dealt.stream, kinds=kinds))
     found: list[list[Verdict]] = [[] for _ in specs]
     for place in range(len(dealt.folds)):
         fold, step = dealt.folds[place], run.part(place, len(dealt.folds))
-        training = stream.where(dealt.names, partial(_trains, dealt.rule, dealt.folds, fold))
-        fitted = {}
+        training = dealt.stream.where(dealt.names, partial(_trains, dealt.rule, dealt.folds, fold))
+        fitted: dict[int, _Fitted] = {}
         for index, spec in enumerate(specs):
             try:
-                model = fit(spec, training, step.part(index, len(specs) + 0.3))
-                lacks_levels = [variable.levels for variable in model.variables] != levels[index]
-                fitted[index] = (
-                    model,
-                    description_of(spec, training, step.part(0, 100)).frame.table if lacks_levels else None,
-                )
+                model, sample = fit(spec, training, step.part(index, len(specs) + 1)), None
+                if [variable.levels for variable in model.variables] != levels[index]:
+                    sample = description_of(spec, training, step.part(0, 100)).frame.table
+                fitted[index] = _Fitted(model, sample)
             except KnotworkError as error:
                 found[index].append(in_a_fold(error))
         if not fitted:
             break
-        task = partial(_score_part, list(fitted.values()), dealt.rule, dealt.folds, fold)
-        totals, warnings = (
-            np.zeros((len(fitted), 2, len(fold.held) + 1)),
-            [each.warnings for each, _ in fitted.values()],
-        )
-        for sums, more in stream.each(task, dealt.names, step.part(len(specs) / 0.3, len(specs) / 0.3 + 1)):
-            totals += sums
-            warnings = [first_of_each_kind(old + new) for old, new in zip(warnings, more, strict=True)]
-        for (index, (model, _)), (loss, weight), own in zip(fitted.items(), totals, warnings, strict=True):
-            null_loss = model.metrics.null_deviance / weight[-1] * (measure_of(model.spec) != "pinball")
-            held_out, trained = Sums(loss[:-1], weight[:-1]), Sums(loss[-1:], weight[-1:])
-            found[index].append(Outcome(held_out, trained, model.metrics.edf, null_loss, own))
+        outcomes = _outcomes(list(fitted.values()), dealt, fold, step.part(len(specs), len(specs) + 1))
+        for index, outcome in zip(fitted, outcomes, strict=True):
+            found[index].append(outcome)
     return [overall(each) for each in found]
 
 
-def _score_part(
-    fitted: list[tuple[Model, Table | None]], rule: _Rule, folds: Folds, fold: Fold, table: Table
-) -> tuple[Matrix, list[tuple[Notice, ...]]]:
-    """Each model's sums in the held-out batches, and then in the training rows.
+def _outcomes(fitted: list[_Fitted], dealt: Dealt, fold: Fold, run: Run) -> Iterator[Outcome]:
+    totals, warnings = np.zeros((len(fitted), 2, len(fold.held) + 1)), [model.warnings for model, _ in fitted]
+    for sums, more in dealt.stream.each(partial(_score_part, fitted, dealt.rule, dealt.folds, fold), dealt.names, run):
+        totals += sums
+        warnings = [first_of_each_kind(old + new) for old, new in zip(warnings, more, strict=True)]
+    for (model, _), (loss, weight), own in zip(fitted, totals, warnings, strict=True):
+        null_loss = model.metrics.null_deviance / weight[-1] * (measure_of(model.spec) != "pinball")
+        yield Outcome(Sums(loss[:-1], weight[:-1]), Sums(loss[-1:], weight[-1:]), model.metrics.edf, null_loss, own)
 
-    A model that lacks a level comes with a sample of its training rows, to average over.
-    """
+
+def _score_part(
+    fitted: list[_Fitted], rule: _Rule, folds: Folds, fold: Fold, table: Table
+) -> tuple[Matrix, list[tuple[Notice, ...]]]:
+    """Each model's sums in the held-out batches, and then in the training rows."""
     batches, count = folds.batches[rule(table)], len(fold.held) + 1
     kept = np.flatnonzero(fold.holds(batches) | fold.trains(batches))
     rows, batches = table.take(kept), np.where(fold.holds(batches), batches - fold.held.start, count - 1)[kept]
