@@ -4,14 +4,17 @@ import os
 import socket
 import threading
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
 
 from knotwork_service.app import create_app
+from knotwork_service.plots.renderer import Renderer
 from knotwork_service.services import Services
 from knotwork_service.settings import Settings
+from knotwork_service.work import Lane
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -22,10 +25,24 @@ def _no_settings_from_outside():
         yield
 
 
-def _app(data_dir, **settings):
-    services = Services.open(Settings(data_dir=data_dir, **settings))
-    services.warm.set()  # tests compile only the kernels that they use
-    return create_app(services)
+@pytest.fixture(scope="session")
+def renderer():
+    """One for all apps, because its process takes a second or two to start."""
+    renderer = Renderer(Lane(1, 64, 3600))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(renderer, "close", lambda: None)
+        yield renderer
+    renderer.close()
+
+
+@pytest.fixture
+def make_app(data_dir, renderer):
+    def make(**settings):
+        services = replace(Services.open(Settings(data_dir=data_dir, **settings)), renderer=renderer)
+        services.warm.set()  # tests compile only the kernels that they use
+        return create_app(services)
+
+    return make
 
 
 @contextmanager
@@ -49,10 +66,10 @@ def data_dir(tmp_path):
 
 
 @pytest.fixture
-def start_api(data_dir):
+def start_api(make_app):
     """`start_api(**settings)` gives a test client. A second is another worker on the same folder."""
     with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(TestClient(_app(data_dir, **settings), "http://localhost"))
+        yield lambda **settings: stack.enter_context(TestClient(make_app(**settings), "http://localhost"))
 
 
 @pytest.fixture
@@ -61,7 +78,7 @@ def api(start_api):
 
 
 @pytest.fixture
-def server_url(data_dir):
+def server_url(make_app):
     """For callers that need a socket: curl, a browser, the Python client."""
-    with _listening(_app(data_dir)) as url:
+    with _listening(make_app()) as url:
         yield url

@@ -203,21 +203,21 @@ def test_names_and_levels_stay_text(api):
         assert {y, "bell␇"} <= set(shown)
 
 
-def test_the_renderer_starts_late_and_survives_a_crash(api):
-    renderer, path = api.app.state.services.renderer, f"/models/{fit(api)['id']}/plot?kind=tree"
-    ok(api.get(f"{path}&format=vega-lite"))
-    assert renderer.process is None
+def test_the_renderer_survives_a_crash(api, renderer):
+    path = f"/models/{fit(api)['id']}/plot?kind=tree"
     before = texts(api.get(path))
     renderer.process.kill()
     assert texts(api.get(path)) == before
 
 
-def test_the_renderer_ends_when_its_server_is_killed():
+def test_the_renderer_starts_late_and_ends_when_its_server_is_killed():
     script = """
 import asyncio, os
 from knotwork_service.plots.renderer import Renderer
 from knotwork_service.work import Lane
-print(len(asyncio.run(Renderer(Lane(1, 0, 60)).render(b'{"mark": "rule", "encoding": {}}', "svg"))), flush=True)
+renderer = Renderer(Lane(1, 0, 60))
+assert asyncio.run(renderer.render(b"{}", "vega-lite")) and renderer.process is None
+print(len(asyncio.run(renderer.render(b'{"mark": "rule", "encoding": {}}', "svg"))), flush=True)
 os.kill(os.getpid(), 9)
 """
     # The renderer inherits standard error, so this returns only once it has ended too.

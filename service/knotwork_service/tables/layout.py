@@ -131,12 +131,8 @@ def _ends_in_totals(table: pl.DataFrame, options: ReadOptions) -> bool:
     """Whether the last row alone is labelled so, or is the sum of five or more numbers above it."""
     for column in table if table.height > 2 else ():
         last, above = column[-1], column.head(-1)
-        if (
-            isinstance(last, str)
-            and _TOTAL.fullmatch(last)
-            and last not in above
-            and last not in options.levels(column.name)
-        ):
+        is_label = isinstance(last, str) and last not in options.levels(column.name)
+        if is_label and _TOTAL.fullmatch(last) and last not in above:
             return True
         if column.dtype.is_numeric() and last and math.isfinite(last):
             is_sum = math.isclose(above.sum(), last, rel_tol=1e-9)
