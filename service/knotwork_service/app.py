@@ -14,11 +14,11 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from knotwork_service.errors import problem_response
-from knotwork_service.gate import Gate
 from knotwork_service.monitoring import Monitor
-from knotwork_service.openapi import complete
 from knotwork_service.routes import ROUTERS, predict
 from knotwork_service.services import Services
+from knotwork_service.web.gate import Gate
+from knotwork_service.web.openapi import complete
 
 
 def create_app(services: Services) -> FastAPI:

@@ -1,6 +1,5 @@
 """A client for the service: data frames in and out."""
 
-import io
 import os
 import sys
 import time
@@ -23,9 +22,9 @@ from knotwork.spec import Spec
 from knotwork_service.descriptions import Compared, CrossValidated, ModelDescription, ModelSummary
 from knotwork_service.storage.datasets import Dataset
 from knotwork_service.storage.jobs import Job
+from knotwork_service.tables.formats import ARROW_STREAM
 
 _Reply = TypeVar("_Reply", bound=Record)
-_ARROW = "application/vnd.apache.arrow.stream"
 _LONGEST_PAUSE = 0.5  # seconds between looks at a job
 
 
@@ -38,7 +37,7 @@ class ServiceError(Exception):
 
 
 class Client:
-    """Rows are a polars or pandas data frame, a dict of columns, a list of records, or a Dataset."""
+    """Rows are a polars or pandas data frame, a dict of columns, a list of records, a file's path, or a Dataset."""
 
     def __init__(self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, timeout: float = 600) -> None:
         """The key is KNOTWORK_API_KEY unless given."""
@@ -66,7 +65,7 @@ class Client:
     def predict(self, model: ModelDescription | str, rows: Data, **fields: Any) -> pl.DataFrame:
         """`fields` are the options, such as `interval`. A warning about the model is issued as Python's."""
         body = _body(rows, {"model": _reference(model), **fields})
-        reply = self.request("POST", "/predict", headers={"Accept": _ARROW}, **body)
+        reply = self.request("POST", "/predict", headers={"Accept": ARROW_STREAM}, **body)
         if codes := reply.headers.get("Knotwork-Warnings"):
             warn(f"These predictions come with warnings: {codes}.", stacklevel=2)
         return pl.read_ipc_stream(reply.content)
@@ -141,22 +140,26 @@ def _path(model: ModelDescription | str) -> str:
 
 
 def _body(rows: Data, fields: dict[str, Any]) -> dict[str, Any]:
-    def encode(value: Any) -> bytes:
-        return orjson.dumps(value, Record.model_dump, orjson.OPT_SERIALIZE_NUMPY)
-
     fields = {name: value for name, value in fields.items() if value is not None}
     if isinstance(rows, Dataset):
-        return {"content": encode({**fields, "dataset": rows.id})}
-    file = io.BytesIO()
-    _as_polars(rows).write_ipc_stream(file)
-    texts = {name: value if isinstance(value, str) else encode(value) for name, value in fields.items()}
-    return {"data": texts, "files": {"file": ("rows.arrows", file, _ARROW)}}
+        return {"content": _encode({**fields, "dataset": rows.id})}
+    texts = {name: value if isinstance(value, str) else _encode(value) for name, value in fields.items()}
+    if isinstance(rows, str | Path):
+        return {"data": texts, "files": {"file": (Path(rows).name, Path(rows).read_bytes())}}
+    if hasattr(rows, "isna"):
+        rows = {str(name): _from_pandas(column) for name, column in rows.items()}
+    file = pl.DataFrame(rows, strict=False, infer_schema_length=None).write_ipc_stream(None)
+    return {"data": texts, "files": {"file": ("rows.arrows", file, ARROW_STREAM)}}
 
 
-def _as_polars(rows: Data) -> pl.DataFrame:
-    if hasattr(rows, "isna"):  # polars would need pyarrow for pandas' text and nullable columns
-        rows = {
-            str(name): c.to_numpy() if c.dtype.kind in "fiu" else c.to_numpy(object, na_value=None).tolist()
-            for name, c in rows.items()
-        }
-    return pl.DataFrame(rows, strict=False, infer_schema_length=None)
+def _encode(value: Any) -> bytes:
+    return orjson.dumps(
+        value, lambda v: list(v) if isinstance(v, range) else v.model_dump(), orjson.OPT_SERIALIZE_NUMPY
+    )
+
+
+def _from_pandas(column: Any) -> Any:
+    """polars would need pyarrow for text and nullable columns."""
+    if column.dtype == "category":  # numbers in one are labels
+        column = column.cat.rename_categories(str)
+    return column.to_numpy() if column.dtype.kind in "fiu" else column.to_numpy(object, na_value=None).tolist()

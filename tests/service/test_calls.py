@@ -128,6 +128,7 @@ def test_a_browser_gets_json_and_an_unknown_format_is_refused(api):
         ({"files": {"file": ("a.csv", CSV)}, "data": {"spec": "{method: tree}"}}, "spec is not valid JSON"),
         ({"files": {"file": (None, "a.csv")}}, "file=@"),
         ({"files": [("file", ("a.csv", CSV))] * 2}, "one file"),
+        ({"files": {"spec": (None, json.dumps(SPEC)), "dataset": (None, "d"), "sheet": (None, "a")}}, "sheet"),
         ({"data": {"spec": json.dumps(SPEC), "dataset": "d"}}, "multipart"),
         ({"files": {"file": ("a.json", json.dumps(ROWS))}, "data": {"spec": json.dumps(SPEC)}}, "holds JSON"),
     ],

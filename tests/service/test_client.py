@@ -13,14 +13,21 @@ def client(server_url):
         yield client
 
 
-def test_every_kind_of_table_gives_the_engines_answers(client):
+def test_every_kind_of_table_gives_the_engines_answers(client, tmp_path):
     rows = {**ROWS, "site": [None, *ROWS["site"][1:]]}
     expected = knotwork.fit(SPEC, rows).predict(NEW, interval="prediction", level=0.8)
     pandas = pd.DataFrame(rows).assign(day=pd.Timestamp("2024-01-01"), flag=pd.array([True, None] * 60))
-    for table in (rows, pl.DataFrame(rows).to_dicts(), pandas, pandas.convert_dtypes(), client.upload(rows)):
+    pl.DataFrame(rows).write_csv(file := tmp_path / "rows.csv")
+    for table in (rows, pl.DataFrame(rows).to_dicts(), pandas, pandas.convert_dtypes(), file, client.upload(str(file))):
         model = client.fit(SPEC, table, keep_rows=False)
         frame = client.predict(model, pl.DataFrame(NEW), interval="prediction", level=0.8)
         assert (model.metrics.n, frame["lower"].to_list()) == (119, expected.lower.tolist())
+
+
+def test_a_pandas_category_of_numbers_is_a_category(client):
+    rows = pd.DataFrame({"g": pd.Categorical([1, 2, 3, None] * 2), "y": [0, 5, 1, 9] * 2})
+    model = client.fit({"method": "gam", "formula": "y ~ g"}, rows)
+    assert client.predict(model, {"g": [2, 3]})["prediction"].to_list() == pytest.approx([5, 1])
 
 
 def test_a_model_through_its_life(client):
@@ -41,7 +48,7 @@ def test_a_failed_job_raises_the_servers_message(client):
 
 def test_choosing_a_model(client):
     curve, rows = {"method": "polynomial", "y": "wage", "x": "age"}, client.upload(ROWS)
-    study = client.cross_validate(curve, ROWS, grid={"degree": [1, 4]}, folds=3, store=True)
+    study = client.cross_validate(curve, ROWS, grid={"degree": range(1, 5, 3)}, folds=3, store=True)
     assert study.best.params == {"degree": 4} == {"degree": study.model.spec.degree}
     assert client.compare([result.spec for result in study.results], rows, folds=3).best.score == study.best.score
 

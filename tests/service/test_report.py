@@ -39,6 +39,11 @@ def test_without_its_rows_a_report_says_what_it_can(api):
     assert any("training rows are gone" in text for text in report.texts)
 
 
+def test_a_model_of_offsets_alone_has_a_report(api):
+    spec = {"method": "gam", "formula": "wage ~ offset(age) + offset(more)"}
+    assert Report(api, spec=spec, data=ROWS | {"more": ROWS["age"]}).tags.count("svg") == 2
+
+
 def test_names_and_levels_stay_text(api):
     levels = ["</script>", "<img src=x>", "{{ 1 + 1 }}"]
     data = {"<b>age</b>": ROWS["age"], "</title><i>": ROWS["wage"], "a.b[0]": levels * 40}

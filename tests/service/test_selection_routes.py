@@ -67,5 +67,7 @@ def test_anova_and_basis_are_the_engines(api):
     specs = [CURVE | {"degree": degree} for degree in (1, 3)]
     reply = ok(api.post("/anova", json={"models": [fit(api, spec=spec)["id"] for spec in specs]}))
     assert reply == as_json(knotwork.anova([knotwork.fit(spec, ROWS) for spec in specs]))
+    unnested = [fit(api, spec=spec)["id"] for spec in ({"method": "linear", "y": "wage", "x": "site"}, specs[1])]
+    assert "only the first uses 'site'" in refused(api.post("/anova", json={"models": unnested}), 422)
     reply = ok(api.post("/basis", json={"term": "ns(age, 3)", "data": ROWS}))
     assert reply == as_json(knotwork.basis("ns(age, 3)", ROWS))

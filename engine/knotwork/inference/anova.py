@@ -93,6 +93,8 @@ def _check_comparable(smaller: Model, larger: Model, place: int) -> None:
         )
     if _df(larger) < _df(smaller) - 1e-8 and not getattr(larger.estimator, "smooths", ()):
         raise SpecError(f"{pair} are out of order: list the model with fewer degrees of freedom first.")
+    if lost := {each.name for each in smaller.inputs} - {each.name for each in larger.inputs}:
+        raise SpecError(f"{pair} are not nested: only the first uses {min(lost)!r}. Compare them by cross-validation.")
 
 
 def _same_values(first: Variable, second: Variable) -> bool:

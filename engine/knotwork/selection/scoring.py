@@ -10,8 +10,8 @@ import numpy as np
 from knotwork.data import Table
 from knotwork.estimator import Estimator
 from knotwork.families import FAMILIES
-from knotwork.formula.expressions import as_numbers, describe
-from knotwork.formula.syntax import Node
+from knotwork.formula.expressions import describe
+from knotwork.frame import weights_in
 from knotwork.model import Model
 from knotwork.records import Indices, Matrix, Notice, Vector, read_only
 from knotwork.results import Measure
@@ -95,8 +95,7 @@ def measure_of(spec: Spec) -> Measure:
 
 
 def weights_of(spec: Spec, table: Table) -> Vector:
-    name = spec.weights
-    return np.ones(len(table)) if name is None else as_numbers(table[name], Node("name", name), table).values
+    return np.ones(len(table)) if spec.weights is None else weights_in(table, spec.weights)
 
 
 def predict(model: Model, rows: Table, training: Table) -> tuple[Matrix, tuple[Notice, ...]]:

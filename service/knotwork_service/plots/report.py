@@ -54,7 +54,7 @@ def report_on(model: Model, table: Table | None) -> Report:
     if table is not None:
         frame, checks = rows_of(model, table), diagnostics(model, table)
         charts = {"fit": fit_chart(model, frame), "residuals": residuals_chart(model, checks)}
-        if len(model.inputs) > 1:  # with one, the fit has shown it
+        if len(model.inputs) > 1 and any(v.role != "offset" for v in model.variables):  # the fit shows one input
             charts["effects"] = effects_chart(model, frame)
     if isinstance(model.estimator, Tree):
         charts["tree"] = tree_chart(model)

@@ -3,12 +3,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
 
-from knotwork_service.calls import receive
-from knotwork_service.openapi import Takes
 from knotwork_service.services import Given
 from knotwork_service.storage.datasets import Dataset, DatasetPage
 from knotwork_service.storage.shelf import Paging
 from knotwork_service.tables import ReadOptions
+from knotwork_service.web.calls import receive
+from knotwork_service.web.openapi import Takes
 
 router = APIRouter(prefix="/datasets", tags=["Data sets"])
 

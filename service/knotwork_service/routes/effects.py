@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Response
 import knotwork
 from knotwork.inference.effects import EffectChoices, needs_rows
 from knotwork_service.errors import RowsGone
-from knotwork_service.replies import json_reply
 from knotwork_service.services import Given, ModelInPath, NoQuery
+from knotwork_service.web.replies import json_reply
 
 router = APIRouter(tags=["Look inside"])
 

@@ -7,14 +7,14 @@ from knotwork.records import Record, require
 from knotwork.run import Run
 from knotwork.spec import Spec
 from knotwork_service import examples
-from knotwork_service.calls import RowsCall
 from knotwork_service.descriptions import ModelDescription, describe
-from knotwork_service.openapi import Takes
-from knotwork_service.replies import long_work
 from knotwork_service.services import Services
 from knotwork_service.storage.datasets import Rows
 from knotwork_service.storage.names import Name
 from knotwork_service.tables import Reading
+from knotwork_service.web.calls import RowsCall
+from knotwork_service.web.openapi import Takes
+from knotwork_service.web.replies import long_work
 from knotwork_service.work import STORING
 
 router = APIRouter(tags=["Fit and predict"])

@@ -7,9 +7,9 @@ from starlette.concurrency import run_in_threadpool
 import knotwork
 from knotwork.records import Record
 from knotwork_service import examples
-from knotwork_service.calls import RowsCall, receive
-from knotwork_service.openapi import Takes
-from knotwork_service.replies import json_reply
+from knotwork_service.web.calls import RowsCall, receive
+from knotwork_service.web.openapi import Takes
+from knotwork_service.web.replies import json_reply
 
 router = APIRouter(tags=["Look inside"])
 

@@ -8,13 +8,13 @@ from knotwork import Model, SpecError
 from knotwork.parallel import one_blas_thread
 from knotwork.records import Record
 from knotwork.sql import Dialect, to_sql
-from knotwork_service.calls import receive
 from knotwork_service.descriptions import ListedModel, ModelDescription, ModelSummary, describe, listed
-from knotwork_service.openapi import Takes
-from knotwork_service.replies import json_reply
 from knotwork_service.services import Given, ModelInPath, NoQuery, Reference
 from knotwork_service.storage.names import Name
 from knotwork_service.storage.shelf import Page, Paging
+from knotwork_service.web.calls import receive
+from knotwork_service.web.openapi import Takes
+from knotwork_service.web.replies import json_reply
 
 router = APIRouter(tags=["Models"])
 

@@ -12,21 +12,21 @@ from knotwork.records import Record
 from knotwork.run import Run
 from knotwork.spec import Spec
 from knotwork_service import examples
-from knotwork_service.calls import RowsCall, receive
 from knotwork_service.descriptions import describe
 from knotwork_service.errors import RowsGone
-from knotwork_service.openapi import FILE, Takes
 from knotwork_service.plots import Kind, model_chart
 from knotwork_service.plots.basis import basis_chart
 from knotwork_service.plots.charts import Chart
 from knotwork_service.plots.renderer import MEDIA_TYPES, Format
 from knotwork_service.plots.report import Report, report_on
 from knotwork_service.plots.selection import comparison_chart, cross_validation_chart
-from knotwork_service.replies import as_json, while_caller_waits
 from knotwork_service.routes.inference import BasisCall
 from knotwork_service.routes.selection import CompareCall, CrossValidateCall, run_comparison, run_cross_validation
 from knotwork_service.services import Given, ModelInPath, NoQuery, Services
 from knotwork_service.storage.datasets import Rows
+from knotwork_service.web.calls import RowsCall, receive
+from knotwork_service.web.openapi import FILE, Takes
+from knotwork_service.web.replies import as_json, while_caller_waits
 
 router = APIRouter(tags=["Pictures"])
 

@@ -9,15 +9,15 @@ from knotwork import LimitError, Model, SpecError
 from knotwork.prediction import Prediction, PredictOptions
 from knotwork.records import Notice, Record
 from knotwork_service import examples
-from knotwork_service.calls import JSON, RowsCall, receive
 from knotwork_service.errors import NotAcceptable
-from knotwork_service.openapi import FILE, Takes
 from knotwork_service.parts import parts_of
-from knotwork_service.replies import json_reply
 from knotwork_service.services import Services
 from knotwork_service.storage.datasets import Datasets, Rows
 from knotwork_service.storage.models import StoredModel
 from knotwork_service.tables import WRITABLE, Reading, ReadOptions, write_table
+from knotwork_service.web.calls import JSON, RowsCall, receive
+from knotwork_service.web.openapi import FILE, Takes
+from knotwork_service.web.replies import json_reply
 
 router = APIRouter(tags=["Fit and predict"])
 

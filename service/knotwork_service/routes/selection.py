@@ -8,14 +8,14 @@ from knotwork.records import Record
 from knotwork.run import Run
 from knotwork.spec import Spec, read_spec
 from knotwork_service import examples
-from knotwork_service.calls import RowsCall
 from knotwork_service.descriptions import Compared, CrossValidated
-from knotwork_service.openapi import Takes
 from knotwork_service.placement import Placement
-from knotwork_service.replies import long_work
 from knotwork_service.routes.fit import Keeping, fit_and_keep
 from knotwork_service.services import Services
 from knotwork_service.storage.datasets import Rows
+from knotwork_service.web.calls import RowsCall
+from knotwork_service.web.openapi import Takes
+from knotwork_service.web.replies import long_work
 
 router = APIRouter(tags=["Choose a model"])
 

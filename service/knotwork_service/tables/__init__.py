@@ -3,12 +3,4 @@
 from knotwork_service.tables.formats import READABLE, WRITABLE, read_table, write_table
 from knotwork_service.tables.options import Reading, ReadOptions, TableLimits
 
-__all__ = [
-    "READABLE",
-    "WRITABLE",
-    "ReadOptions",
-    "Reading",
-    "TableLimits",
-    "read_table",
-    "write_table",
-]
+__all__ = ["READABLE", "WRITABLE", "ReadOptions", "Reading", "TableLimits", "read_table", "write_table"]

@@ -59,8 +59,6 @@ def read_table(
 
 def write_table(frame: pl.DataFrame, media_type: str) -> bytes:
     """Undefined numbers are written as missing."""
-    if media_type not in WRITABLE:
-        raise DataError(f"A table cannot be written as {media_type!r}. Choose from {', '.join(WRITABLE)}.")
     undefined = [each for each in frame if each.dtype.is_float() and not each.is_finite().all()]
     frame = frame.with_columns(each.set(~each.is_finite(), None) for each in undefined)
     file = io.BytesIO()

@@ -94,10 +94,9 @@ class Payload:
         return read_table(self.content, media_type, self.filename, options, limits)
 
     def call_with_rows(self, kind: type[_RowsCall]) -> tuple[_RowsCall, Rows]:
-        fields = self._decoded_texts()
-        options = {name: fields.pop(name) for name in fields.keys() & ReadOptions.model_fields.keys()}
+        fields, has_file = self._decoded_texts(), bool(self.content) and not self.is_json
+        options = {name: fields.pop(name) for name in fields.keys() & ReadOptions.model_fields.keys() if has_file}
         call = self.call(kind) if self.is_json else _validate(kind, fields)
-        has_file = bool(self.content) and not self.is_json
         if has_file + (call.data is not None) + (call.dataset is not None) != 1:
             raise DataError("Give the rows in exactly one way: as 'data', as 'dataset' or as a file.")
         if has_file:

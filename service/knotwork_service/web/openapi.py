@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from pydantic.json_schema import models_json_schema
 
 from knotwork.records import Record
-from knotwork_service.calls import JSON, MULTIPART, RowsCall
 from knotwork_service.errors import PROBLEM, Problem
-from knotwork_service.gate import needs_no_key
 from knotwork_service.storage.jobs import Job
 from knotwork_service.tables import READABLE, ReadOptions
+from knotwork_service.web.calls import JSON, MULTIPART, RowsCall
+from knotwork_service.web.gate import needs_no_key
 
 Schema = dict[str, Any]
 _Route = TypeVar("_Route", bound=Callable[..., Any])

@@ -12,10 +12,10 @@ from starlette.concurrency import run_in_threadpool
 
 from knotwork.records import Record
 from knotwork.run import Run
-from knotwork_service.calls import JSON, RowsCall, receive
 from knotwork_service.errors import Cancelled
 from knotwork_service.services import Services
 from knotwork_service.storage.datasets import Rows
+from knotwork_service.web.calls import JSON, RowsCall, receive
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z
 _Result = TypeVar("_Result")
