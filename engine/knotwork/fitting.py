@@ -62,7 +62,7 @@ def training_frame(spec: Spec, table: Table) -> Frame:
 
 def description_of(spec: Spec, stream: Stream, run: Run) -> Description:
     """A sample of the rows that a fit of `spec` uses."""
-    return describe_stream(formula_of(spec), spec.weights, stream, _takes_labels(spec), run.part(0, 6))
+    return describe_stream(formula_of(spec), spec.weights, stream, _takes_labels(spec), run.part(0, 4))
 
 
 def _takes_labels(spec: Spec) -> bool:

@@ -32,7 +32,7 @@ class StreamedRows:
         frame, passes = self._description.frame, self._passes
         self._passes += 1
         # How many passes there will be is not known, so each stands for less than the one before.
-        run = replace(self._run, progress=lambda done: self._run.report((passes + done) / (passes + done + 5)))
+        run = replace(self._run, progress=lambda done: self._run.report(1 - 0.75 ** (passes + done)))
         visit = partial(_sum_part, frame.response, frame.variables, self._weights, design, task)
         sums = self._description.stream.each(visit, frame.table.names, run)
         return reduce(add_sums, (each for each in sums if each is not None))
