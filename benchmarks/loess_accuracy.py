@@ -15,7 +15,8 @@ import numpy as np
 
 import knotwork
 from knotwork.loess.estimator import Exact
-from knotwork.loess.points import gather, scaled
+from knotwork.loess.points import gather
+from knotwork.loess.windows import Windows
 
 SHAPES = {
     "uniform": lambda rng, size: rng.random(size),
@@ -49,18 +50,9 @@ writeBin(as.vector(fitted(fit)), arguments[1])
 def exact_twin(model, columns, y):
     """The same model with the rows in place of the grid."""
     loess = model.estimator
-    cloud = gather(scaled(columns, loess.axes))
-    weight = cloud.counts.astype(float)
-    total = cloud.pool(y[cloud.order] - loess.level)
-    surface = Exact(
-        span=model.spec.span,
-        degree=model.spec.degree,
-        points=cloud.points,
-        counts=cloud.counts,
-        weight=weight,
-        total=total,
-        noise=weight,
-    )
+    cloud = gather(columns, loess.axes)
+    windows = Windows.over(cloud.points, cloud.counts, model.spec.span, model.spec.degree)
+    surface = Exact.of(windows, windows.sources(cloud.counts, cloud.pool(None, y, loess.level), cloud.counts))
     return model.model_copy(update={"estimator": loess.model_copy(update={"surface": surface})})
 
 

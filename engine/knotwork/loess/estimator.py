@@ -10,10 +10,10 @@ from pydantic import Field, model_validator
 from knotwork.estimator import Estimator
 from knotwork.frame import Frame
 from knotwork.loess.grid import Grid
-from knotwork.loess.kernels import FIT, INFLUENCE, VARIANCE
+from knotwork.loess.kernels import FIT, INFLUENCE, VARIANCE, Sources
 from knotwork.loess.points import FARTHEST, Axis, scaled
 from knotwork.loess.windows import Windows
-from knotwork.records import Matrix, Record, StoredIndices, StoredMatrix, StoredVector, Vector, require
+from knotwork.records import Matrix, Record, StoredIndices, StoredMatrix, StoredVector, Vector, read_only, require
 from knotwork.results import SmoothTest, Summary
 from knotwork.run import Run
 from knotwork.variables import Variable
@@ -41,6 +41,12 @@ class Exact(Record):
         require(self.counts.min() > 0 and self.counts.sum(dtype=float) < 2**53, "has a count out of range")
         return self
 
+    @classmethod
+    def of(cls, windows: Windows, sources: Sources) -> Self:
+        """With copies, as the arrays may be small parts of large ones."""
+        arrays = {name: getattr(sources, name).copy() for name in ("points", "weight", "total", "noise")}
+        return cls(span=windows.span, degree=windows.degree, counts=windows.counts.astype(int), **arrays)
+
     @property
     def dimensions(self) -> int:
         return len(self.points)
@@ -50,7 +56,7 @@ class Exact(Record):
 
     @cached_property
     def _windows(self) -> Windows:
-        return Windows.over(self.points, self.counts, self.span, self.degree)
+        return Windows.over(self.points, read_only(self.counts.astype(float)), self.span, self.degree)
 
 
 class Loess(Estimator):

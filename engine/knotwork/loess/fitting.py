@@ -1,8 +1,6 @@
 """From rows to a fitted LOESS: smooth, reweight if asked, and estimate the residual scale."""
 
-import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -13,15 +11,16 @@ from knotwork.loess.estimator import Exact, Loess, bisquare
 from knotwork.loess.grid import Grid
 from knotwork.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE
 from knotwork.loess.knots import build_grid
-from knotwork.loess.points import Cloud, gather, learn_axes, scaled
+from knotwork.loess.points import Cloud, blocks, gather, learn_axes
 from knotwork.loess.windows import Windows, window_rows
-from knotwork.records import Matrix, Notice, Vector, read_only
+from knotwork.parallel import thread_map
+from knotwork.records import Notice, Vector
 from knotwork.run import Run
 from knotwork.spec import LoessSpec
 
 EXACT_POINTS = 5_000
 """Up to this many distinct points, nothing is interpolated."""
-_REWEIGHTINGS = 3
+_PASSES = 5  # of a robust fit: a plain one, three reweighted, and one for the scale
 _LOWERED = Notice(
     code="degree_lowered",
     message="Some windows hold too few distinct values of x for the degree, and were fitted with fewer "
@@ -32,79 +31,81 @@ _LOWERED = Notice(
 @dataclass(frozen=True)
 class _Smooth:
     surface: Exact | Grid
-    weight: Vector
-    fits: Matrix
-    """The table of local fits at the points."""
-    residuals: Vector
-    """Of the rows."""
+    fitted: Vector
+    """At the points, less the level."""
+    edf: float
+    """tr(L), for the smoother matrix L."""
+    variance_df: float
+    """tr(L'L)."""
     lowered: bool
+    tss: float
 
 
 @dataclass(frozen=True)
 class _Smoother:
-    """Smooths any response over the same rows, which are in the cloud's order."""
+    """Smooths any response, less `level`, over the same rows."""
 
     cloud: Cloud
     windows: Windows
     weights: Vector | None
-    span: float
-    degree: int
+    level: float
 
     def __call__(self, y: Vector, run: Run, robustness: Vector | None = None) -> _Smooth:
         cloud, windows = self.cloud, self.windows
-        weights = self.weights if robustness is None else _weighted(robustness, self.weights)
-        weight = read_only(cloud.counts.astype(float)) if weights is None else cloud.pool(weights)
-        noise = weight if robustness is None else cloud.pool(_weighted(robustness, weights))
-        sources = windows.sources(weight, cloud.pool(_weighted(y, weights)), noise)
-        built = None
-        if len(weight) > EXACT_POINTS:
-            fit_at = partial(windows.fit_at, sources=sources, stand_ins=windows.stand_ins(sources))
-            built = build_grid(cloud, self.span, math.sqrt(_total_squares(y, weights) / weight.sum()), fit_at, run)
+        weights = self.weights
+        if robustness is not None:
+            weights = robustness if weights is None else weights * robustness
+        weight = cloud.counts if weights is None else cloud.pool(weights)
+        noise = weight if robustness is None else cloud.pool(weights, robustness)
+        sources = windows.sources(weight, cloud.pool(weights, y, self.level), noise)
+        mean = self.level + sources.total.sum() / weight.sum()
+        tss = sum(_squares(y[part] - mean, weights, part) for part in blocks(len(y)))
         surface: Exact | Grid
-        if built:
+        if len(weight) > EXACT_POINTS and (built := build_grid(cloud, windows, sources, tss / weight.sum(), run)):
             surface, lowered = built
-            fits = surface.fit_at(cloud.points)
         else:
-            fits = windows.fit_at(cloud.points, run, sources)
-            lowered = fits[SUPPORT].min() <= COLLINEAR
-            surface = Exact(
-                span=self.span,
-                degree=self.degree,
-                points=cloud.points,
-                counts=cloud.counts,
-                weight=weight,
-                total=sources.total,
-                noise=noise,
-            )
-        return _Smooth(surface, weight, fits, y - cloud.spread(fits[FIT]), lowered)
+            exact = windows.fit_at(cloud.points, run, sources)
+            surface, lowered = Exact.of(windows, sources), exact[SUPPORT].min() <= COLLINEAR
+        del sources  # `fitted` takes its room
+        fitted = np.empty(len(weight))
+
+        def evaluate(part: slice) -> Vector:
+            run.check_in()
+            fits = surface.fit_at(cloud.points[:, part]) if isinstance(surface, Grid) else exact[:, part]
+            fitted[part] = fits[FIT]
+            # No point adds more than 1 to a trace, whatever interpolation says.
+            return np.array([np.minimum(weight[part] * fits[row], 1).sum() for row in (INFLUENCE, VARIANCE)])
+
+        edf, variance_df = np.sum(thread_map(evaluate, blocks(len(weight))), axis=0)
+        return _Smooth(surface, fitted, edf, variance_df, lowered, tss)
+
+    def residuals(self, y: Vector, smooth: _Smooth, part: slice = slice(None)) -> Vector:
+        return y[part] - self.level - smooth.fitted.take(self.cloud.owner[part])
+
+    def rss(self, y: Vector, smooth: _Smooth) -> float:
+        return sum(_squares(self.residuals(y, smooth, part), self.weights, part) for part in blocks(len(y)))
 
 
 def fit_loess(spec: LoessSpec, frame: Frame, run: Run) -> Fitted[Loess]:
     assert spec.span is not None
     if window_rows(len(frame), spec.span) < 1:
         raise DataError(f"A span of {spec.span:g} leaves none of the {len(frame)} rows in a window. Raise span.")
-    axes = learn_axes(frame.columns, frame.variables)
-    cloud = gather(scaled(frame.columns, axes))
+    axes, y = learn_axes(frame.columns, frame.variables), frame.y
     run.check_in()
-    windows = Windows.over(cloud.points, cloud.counts, spec.span, spec.degree)
-    weights = None if frame.weights is None else frame.weights.take(cloud.order)
-    smoother = _Smoother(cloud, windows, weights, spec.span, spec.degree)
-    level = float(np.median(frame.y)) if spec.robust else frame.response.mean
-    y = frame.y.take(cloud.order)
-    y -= level
-    passes = _REWEIGHTINGS + 2 if spec.robust else 1
-    smooth = smoother(y, run.part(0, passes))
-
-    # The expected RSS is `scale` times n - 2 tr(L) + tr(L'L), and both traces are sums over the points.
-    edf = _trace(smooth.weight, smooth.fits[INFLUENCE])
-    residual_df = len(y) - 2 * edf + _trace(smooth.weight, smooth.fits[VARIANCE])
-    errors, cutoff = smooth.residuals, None
-    if spec.robust:
-        smooth, errors, cutoff = _reweight(smoother, y, smooth, run)
+    cloud = gather(frame.columns, axes)
+    run.check_in()
+    level = float(np.median(y)) if spec.robust else frame.response.mean
+    smoother = _Smoother(cloud, Windows.over(cloud.points, cloud.counts, spec.span, spec.degree), frame.weights, level)
+    smooth = smoother(y, run.part(0, _PASSES if spec.robust else 1))
+    edf, tss, cutoff = smooth.edf, smooth.tss, None
+    residual_df = len(y) - 2 * edf + smooth.variance_df  # the expected RSS, over `scale`
+    rss = scale_rss = smoother.rss(y, smooth)
+    if spec.robust and (robust := _reweight(smoother, y, smooth, run)):
+        smooth, scale_rss, cutoff = robust
+        rss = smoother.rss(y, smooth)
     has_scale = residual_df > 1e-6 * len(y)
-    scale = _squares(errors, weights) / residual_df if has_scale else None
     estimator = Loess(
-        scale=scale,
+        scale=scale_rss / residual_df if has_scale else None,
         residual_df=residual_df if has_scale else None,
         axes=axes,
         surface=smooth.surface,
@@ -112,43 +113,29 @@ def fit_loess(spec: LoessSpec, frame: Frame, run: Run) -> Fitted[Loess]:
         edf=edf,
         cutoff=cutoff,
     )
-    metrics = least_squares_metrics(frame, _squares(smooth.residuals, weights), _total_squares(y, weights), edf, scale)
+    metrics = least_squares_metrics(frame, rss, tss, edf, estimator.scale)
     return Fitted(estimator, metrics, spec, (_LOWERED,) if smooth.lowered else ())
 
 
-def _reweight(smoother: _Smoother, y: Vector, smooth: _Smooth, run: Run) -> tuple[_Smooth, Vector, float | None]:
-    """The robust fit, the residuals that estimate its scale, and its last cutoff."""
-    rounding = 1e-10 * np.abs(y).mean()
-    sizes = np.abs(smooth.residuals)
+def _reweight(smoother: _Smoother, y: Vector, smooth: _Smooth, run: Run) -> tuple[_Smooth, float, float] | None:
+    """The robust fit, the RSS that estimates its scale, and its last cutoff. None if the plain fit is perfect."""
+    rounding = 1e-10 * np.abs(y - smoother.level).mean()
+    sizes = np.abs(smoother.residuals(y, smooth))
     if sizes.max() <= rounding:
-        return smooth, smooth.residuals, None
+        return None
     # Where most rows fit perfectly, six medians would reject all the rest. The last real cutoff stands.
     cutoff = 6 * float(np.median(sizes[sizes > rounding]))
-    for step in range(1, _REWEIGHTINGS + 1):
-        if (typical := float(np.median(np.abs(smooth.residuals)))) > rounding:
+    for step in range(1, _PASSES - 1):
+        if (typical := float(np.median(sizes))) > rounding:
             cutoff = 6 * typical
-        robustness = bisquare(smooth.residuals, cutoff)
-        smooth = smoother(y, run.part(step, _REWEIGHTINGS + 2), robustness)
+        robustness = bisquare(sizes, cutoff)
+        smooth = smoother(y, run.part(step, _PASSES), robustness)
+        sizes = np.abs(smoother.residuals(y, smooth))
     # Pseudo-values: a response whose plain fit varies as the robust fit does.
-    root = np.sqrt(robustness)
-    slope = np.mean(root * (5 * root - 4))
-    pseudo = y + smooth.residuals * (robustness / slope - 1)
-    return smooth, smoother(pseudo, run.part(_REWEIGHTINGS + 1, _REWEIGHTINGS + 2)).residuals, cutoff
+    slope = 5 * robustness.mean() - 4 * np.sqrt(robustness).mean()
+    pseudo = y + smoother.residuals(y, smooth) * (robustness / slope - 1)
+    return smooth, smoother.rss(pseudo, smoother(pseudo, run.part(_PASSES - 1, _PASSES))), cutoff
 
 
-def _trace(weight: Vector, per_weight: Vector) -> float:
-    """No point adds more than 1, whatever interpolation says. Overwrites `per_weight`."""
-    per_weight *= weight
-    return float(np.minimum(per_weight, 1, out=per_weight).sum())
-
-
-def _weighted(values: Vector, weights: Vector | None) -> Vector:
-    return values if weights is None else weights * values
-
-
-def _squares(values: Vector, weights: Vector | None) -> float:
-    return float(values @ _weighted(values, weights))
-
-
-def _total_squares(y: Vector, weights: Vector | None) -> float:
-    return _squares(y - np.average(y, weights=weights), weights)
+def _squares(errors: Vector, weights: Vector | None, part: slice) -> float:
+    return float(errors @ (errors if weights is None else errors * weights[part]))

@@ -44,7 +44,7 @@ class Grid(Record):
 
     def fit_at(self, places: Matrix) -> Matrix:
         """The table of local fits, but for its last row."""
-        places = places if self.rotation is None else self.rotation @ places
+        places = np.ascontiguousarray(places) if self.rotation is None else self.rotation @ places
         fits = np.empty((3, places.shape[1]))
         thread_map(
             lambda part: _interpolate(read_only(places), part.start, part.stop, *self._flat, self.values, fits),

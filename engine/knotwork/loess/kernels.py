@@ -69,7 +69,7 @@ def fit_places(
     stop: int,
     sources: Sources,
     stand_ins: Sources,
-    counts: Indices,
+    counts: Vector,
     boxes: Boxes,
     polynomial: Polynomial,
     rows: int,
@@ -117,7 +117,7 @@ def fit_places(
 def _radius(
     place: Vector,
     points: Matrix,
-    counts: Indices,
+    counts: Vector,
     boxes: Boxes,
     rows: int,
     nearest: Vector,
@@ -157,7 +157,7 @@ def _radius(
                     squared += offset * offset
                 if squared < shortest:
                     best, shortest = point, squared
-                count = counts[np.uint64(point)]
+                count = int(counts[np.uint64(point)])
                 values[np.uint64(found)], tallies[np.uint64(found)] = squared, count
                 rows -= count * (squared < least)
                 found += (least <= squared) & (squared <= most)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from knotwork.loess.grid import Grid
-from knotwork.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE
-from knotwork.loess.points import Cloud
+from knotwork.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE, Sources
+from knotwork.loess.points import Cloud, blocks
+from knotwork.loess.windows import Windows
 from knotwork.records import Matrix, Vector
 from knotwork.run import Run
 
@@ -18,36 +20,36 @@ _FIT_TOLERANCE = 2e-4  # of y's standard deviation
 _ROOT_TOLERANCE = 2e-3  # of the variance's fourth root
 _MOST_HALVINGS = 30  # ties make the exact fit jump, and no number of halvings would settle that
 _MARGIN = np.array([1 / 32, 1 / 8, 1 / 2, 2])  # knots beyond a single column's ends, in lengths of its range
-_SAMPLE = 4_000  # rows that show where knots are needed
 _PROBES, _SE_TOLERANCE = 32, 0.15  # rows at which a grid of several axes is checked, and their mean relative error
 _TAILS = 4  # long tails may multiply the number of vertices by this
 _KNOTS_PER_WINDOW = {1: 8, 2: 7, 3: 5, 4: 4}  # by the number of axes
 
 
-def build_grid(cloud: Cloud, span: float, spread: float, fit_at: FitAt, run: Run) -> tuple[Grid, bool] | None:
+def build_grid(cloud: Cloud, windows: Windows, sources: Sources, variance: float, run: Run) -> tuple[Grid, bool] | None:
     """The grid, and whether a vertex lost terms. None if a fit at every point would be no more work.
 
-    `spread` is the standard deviation of y.
+    `variance` is that of y.
     """
     axes, most = cloud.points.shape
-    steps = _KNOTS_PER_WINDOW[axes] / min(span, 0.5) ** (1 / axes)
-    sample = cloud.sample(max(_SAMPLE, min(8 * int(steps), most)))
-    rotation, shares = _principal_axes(sample)
-    points, sample = (cloud.points, sample) if rotation is None else (rotation @ cloud.points, rotation @ sample)
-    probes = cloud.sample(_PROBES)
+    fit_at = partial(windows.fit_at, sources=sources, stand_ins=windows.stand_ins(sources))
+    steps = _KNOTS_PER_WINDOW[axes] / min(windows.span, 0.5) ** (1 / axes)
+    rotation, shares = _principal_axes(cloud.sample)
+    turn, probes = np.eye(axes) if rotation is None else rotation, cloud.sample[:, :_PROBES]
+    turned = (turn @ cloud.points[:, part] for part in blocks(most))
+    bounds = np.hstack([np.column_stack([block.min(axis=1), block.max(axis=1)]) for block in turned])
     while steps < most:
         knots = [
-            _place_knots(sampled, values.min(), values.max(), max(3, math.ceil(steps * share)), _TAILS ** (1 / axes))
-            for sampled, values, share in zip(sample, points, shares, strict=True)
+            _place_knots(sample, ends.min(), ends.max(), max(3, math.ceil(steps * share)), _TAILS ** (1 / axes))
+            for sample, ends, share in zip(turn @ cloud.sample, bounds, shares, strict=True)
         ]
         if math.prod(map(len, knots)) > most:
             break
         if axes == 1:
-            return _refine(knots[0], most, spread, fit_at, run)
+            return _refine(knots[0], most, math.sqrt(variance), fit_at, run)
         # Across exactly collinear columns there is only rounding, which must not be extrapolated.
         knots = [along if along[-1] - along[0] > 1e-7 else along[:1] for along in knots]
         vertices = np.reshape(np.meshgrid(*knots, indexing="ij"), (axes, -1))
-        fits = fit_at(np.hstack([probes, vertices if rotation is None else rotation.T @ vertices]), run)
+        fits = fit_at(np.hstack([probes, turn.T @ vertices]), run)
         grid = Grid.of(knots, fits[:, _PROBES:], rotation)
         # Rows along a thin curve leave most vertices far from any data, and need a finer grid.
         ratios = np.sqrt(grid.fit_at(probes)[VARIANCE] / fits[VARIANCE, :_PROBES])

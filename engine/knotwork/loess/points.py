@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from knotwork.loess.windows import box_size
-from knotwork.parallel import kernel, thread_map
+from knotwork.parallel import kernel
 from knotwork.records import Indices, Matrix, Record, Vector, read_only
 from knotwork.variables import Variable
 
 FARTHEST = 1e50
 """In scaled units. Farther coordinates are held here, so that their powers stay finite."""
+Owners = NDArray[np.uint32]
+_ONES = read_only(np.empty(0))  # stands for any number of them
+_SAMPLE = 4_000  # rows
 
 
 class Axis(Record):
@@ -25,35 +29,32 @@ class Axis(Record):
 
 @dataclass(frozen=True)
 class Cloud:
-    """The distinct points. Its methods take and give rows as `order` has them."""
+    """The distinct points."""
 
     points: Matrix
     """One row per axis."""
-    counts: Indices
-    order: Indices
-    owner: Indices | None
-    """The point of each row. None if there are no ties."""
+    counts: Vector
+    owner: Owners
+    """The point of each row."""
+    sample: Matrix
+    """The points of some rows, whatever order those came in."""
 
-    def pool(self, values: Vector) -> Vector:
-        """The sum of the rows' values at each point."""
-        return read_only(values if self.owner is None else np.asarray(np.bincount(self.owner, values), float))
+    def pool(self, weights: Vector | None, y: Vector = _ONES, level: float = 0.0) -> Vector:
+        """The sum of weight × (y - level) at each point."""
+        weights = _ONES if weights is None else read_only(weights)
+        return read_only(_pool(self.owner, weights, read_only(y), level, np.empty(len(self.counts))))
 
-    def spread(self, values: Vector) -> Vector:
-        """Each row's point's value."""
-        return values if self.owner is None else values.take(self.owner)
 
-    def sample(self, size: int) -> Matrix:
-        """The points of some rows. Steps of the golden ratio cannot fall in with a regular design."""
-        rows = (np.arange(size) * (math.sqrt(5) - 1) / 2 % 1 * len(self.order)).astype(np.intp)
-        points: Matrix = self.points.take(rows if self.owner is None else self.owner[rows], axis=1)
-        return points
+def blocks(count: int) -> list[slice]:
+    """Parts small enough that their temporary arrays stay in the cache."""
+    return [slice(start, start + 16_384) for start in range(0, count, 16_384)]
 
 
 def learn_axes(columns: Sequence[Vector], variables: Sequence[Variable]) -> tuple[Axis, ...]:
     if len(columns) == 1:  # any unit gives the same windows, and this origin rounds no value
         low, high = variables[0].low, variables[0].high
         return (Axis(origin=min(max(0.0, low), high), unit=high - low),)
-    return tuple(thread_map(_trimmed_axis, columns))
+    return tuple(map(_trimmed_axis, columns))
 
 
 def _trimmed_axis(column: Vector) -> Axis:
@@ -64,7 +65,8 @@ def _trimmed_axis(column: Vector) -> Axis:
         if len(values) > 1 and (width := values[-1] - values[0]) > 0:
             values -= origin
             values /= width
-            return Axis(origin=origin, unit=width * values.std(ddof=1))
+            values -= values.mean()
+            return Axis(origin=origin, unit=width * math.sqrt(values @ values / (len(values) - 1)))
     return Axis(origin=origin, unit=1.0)
 
 
@@ -75,22 +77,44 @@ def scaled(columns: Sequence[Vector], axes: Sequence[Axis]) -> Matrix:
     return places
 
 
-def gather(places: Matrix) -> Cloud:
-    axes, rows = places.shape
-    strips = math.ceil((rows / box_size(axes, rows)) ** (1 / axes))
+def gather(columns: Sequence[Vector], axes: Sequence[Axis]) -> Cloud:
+    places, rows = scaled(columns, axes), len(columns[0])
+    strips = math.ceil((rows / box_size(*places.shape)) ** (1 / len(axes)))
     # Sorting keys that carry their row in the low bits is several times faster than an argsort.
     row_bits = (1 << rows.bit_length()) - 1
-    order = np.empty(rows, np.int64)
+    order, owner = np.empty(rows, np.int64), np.empty(rows, np.uint32)
     _sort_keys(places, strips, row_bits, order.view(np.float64), order)
     order.sort()
     order &= row_bits
-    points = places.take(order, axis=1)
-    is_new = (points[:, 1:] != points[:, :-1]).any(axis=0)
-    if is_new.all():
-        return Cloud(read_only(points), read_only(np.ones(rows, np.int64)), order, None)
-    starts = np.flatnonzero(np.append(True, is_new))
-    counts, owner = np.diff(starts, append=rows), np.cumsum(np.append(False, is_new))
-    return Cloud(read_only(points.take(starts, axis=1)), read_only(counts), order, owner)
+    count = _number_points(places, order, owner)
+    ranks = np.arange(min(rows, _SAMPLE)) * (math.sqrt(5) - 1) / 2 % 1  # these steps fall in with no regular design
+    sample = places.take(order[(ranks * rows).astype(np.intp)], axis=1)
+    # The points take the rows' room, by way of the order's, where the counts then stay.
+    points, counts = places.ravel()[: len(axes) * count].reshape(-1, count), order.view(np.float64)[:count]
+    for point, place in zip(points, places, strict=True):
+        counts[owner] = place
+        point[:] = counts
+    return Cloud(read_only(points), read_only(_pool(owner, _ONES, _ONES, 0.0, counts)), owner, sample)
+
+
+@kernel
+def _number_points(places: Matrix, order: Indices, owner: Owners) -> int:
+    count, before = 0, order[0]
+    for row in order:
+        differs = False
+        for axis in range(len(places)):
+            differs |= places[axis, row] != places[axis, before]
+        count, before = count + differs, row
+        owner[row] = count
+    return count + 1
+
+
+@kernel
+def _pool(owner: Owners, weights: Vector, y: Vector, level: float, sums: Vector) -> Vector:
+    sums.fill(0.0)
+    for row in range(len(owner)):
+        sums[owner[row]] += (weights[row] if len(weights) else 1.0) * (y[row] - level if len(y) else 1.0)
+    return sums
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from knotwork.loess.kernels import SUPPORT, Boxes, Polynomial, Sources, box_moments, fit_places
 from knotwork.parallel import CORES, thread_map
-from knotwork.records import Indices, Matrix, Vector, read_only
+from knotwork.records import Matrix, Vector, read_only
 from knotwork.run import Run
 
 _WORTH_THREADS, _BETWEEN_REPORTS = 1e6, 2e8  # in units of work, each under a nanosecond
@@ -20,23 +20,19 @@ _WORTH_THREADS, _BETWEEN_REPORTS = 1e6, 2e8  # in units of work, each under a na
 class Windows:
     points: Matrix
     """One row per axis, with neighbours close together."""
-    counts: Indices
+    counts: Vector
     """The number of rows at each point."""
     boxes: Boxes
-    polynomial: Polynomial
-    rows: int
-    """In each window."""
-    stretch: float
-    """Multiplies the radius, for spans above 1."""
+    span: float
+    degree: int
 
     @classmethod
-    def over(cls, points: Matrix, counts: Indices, span: float, degree: int) -> Self:
+    def over(cls, points: Matrix, counts: Vector, span: float, degree: int) -> Self:
         size = box_size(*points.shape)
         starts = np.arange(0, len(counts), size)
         low, high = (bound.reduceat(points, starts, axis=1) for bound in (np.minimum, np.maximum))
-        boxes = Boxes(size, low, high, np.linalg.norm(high - low, axis=0), read_only(np.add.reduceat(counts, starts)))
-        rows = window_rows(int(boxes.rows.sum()), span)
-        return cls(points, counts, boxes, _polynomial(len(points), degree), rows, math.sqrt(max(span, 1)))
+        boxes = Boxes(size, low, high, np.linalg.norm(high - low, axis=0), np.add.reduceat(counts, starts).astype(int))
+        return cls(points, counts, boxes, span, degree)
 
     def sources(self, weight: Vector, total: Vector, noise: Vector) -> Sources:
         return Sources(self.boxes.size, self.points, weight, total, noise)
@@ -60,17 +56,18 @@ class Windows:
 
     def fit_at(self, places: Matrix, run: Run, sources: Sources, stand_ins: Sources | None = None) -> Matrix:
         """The table of local fits, with a column for each column of `places`."""
-        count = places.shape[1]
-        visited = min(self.rows, len(self.counts)) + 4 * (self.boxes.size + len(self.boxes.rows))
-        work = count * visited * (len(self.polynomial.pairs) + 10)
+        count, polynomial = places.shape[1], _polynomial(len(places), self.degree)
+        rows, stretch = window_rows(int(self.boxes.rows.sum()), self.span), math.sqrt(max(self.span, 1))
+        visited = min(rows, len(self.counts)) + 4 * (self.boxes.size + len(self.boxes.rows))
+        work = count * visited * (len(polynomial.pairs) + 10)
         tasks = 1 if work < _WORTH_THREADS else max(2 * CORES, math.ceil(work / _BETWEEN_REPORTS))
         step = max(1, math.ceil(count / tasks))
         fits = np.empty((4, count))
-        fixed = sources, stand_ins or sources._replace(size=0), self.counts, self.boxes, self.polynomial
+        fixed = sources, stand_ins or sources._replace(size=0), self.counts, self.boxes, polynomial
 
         def fit_some(start: int) -> None:
             run.report(start / count)
-            fit_places(read_only(places), start, min(start + step, count), *fixed, self.rows, self.stretch, fits)
+            fit_places(read_only(places), start, min(start + step, count), *fixed, rows, stretch, fits)
 
         thread_map(fit_some, range(0, count, step))
         # A window whose points lie close to a line or a curve would magnify the stand-ins' small error.
