@@ -57,12 +57,12 @@ class Curve(Record):
         spread *= np.array([1, 1, 1, 1, -1]) / (self.stiffness * self.weights.sum())
         return spread, gains
 
-    def at(self, x: Vector, with_variance: bool = False) -> tuple[Vector, Vector | None]:
-        """The curve and, if asked, its variance divided by the scale. `x` must be read-only."""
+    def at(self, x: Vector, with_variance: bool = False) -> tuple[Vector, Vector]:
+        """The curve, and its variance divided by the scale, which is empty unless asked for. `x` must be read-only."""
         fit, variance = np.empty(len(x)), np.empty(len(x) * with_variance)
         curve = (self.knots, self.values, self.slopes, *(self._blocks if with_variance else _NO_COVARIANCE))
         thread_map(lambda part: _evaluate(*curve, x[part], fit[part], variance[part]), shares(len(x), 20_000))
-        return fit, variance if with_variance else None
+        return fit, variance
 
     def covariance(self, x: Vector) -> Matrix:
         """The posterior covariance of the curve's values at `x`, divided by the scale."""
@@ -90,7 +90,8 @@ class SmoothingSpline(Curve, Estimator):
     test: SmoothTest
 
     def estimate(self, columns: Sequence[Vector], rows: int, with_variance: bool) -> tuple[Vector, Vector | None]:
-        return self.at(columns[0], with_variance)
+        fit, variance = self.at(columns[0], with_variance)
+        return fit, variance if with_variance else None
 
     def summary(self, variables: Sequence[Variable]) -> Summary:
         return Summary(smooths=(self.test,))
@@ -99,9 +100,7 @@ class SmoothingSpline(Curve, Estimator):
         require(len(variables) == 1 and not variables[0].levels, "a smoothing spline has one numeric variable")
 
     def leverages(self, frame: Frame) -> Vector:
-        variance = self.at(frame.columns[0], with_variance=True)[1]
-        assert variance is not None
-        return np.minimum(frame.weights_or_ones * variance, 1)
+        return np.minimum(frame.weights_or_ones * self.at(frame.columns[0], with_variance=True)[1], 1)
 
 
 @kernel

@@ -1,7 +1,9 @@
 """From sorted rows to knots: one at every distinct x, or two for each run of close values."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -15,6 +17,7 @@ from knotwork.smoothing_spline.solver import smooth
 MOST_KNOTS = 5_000
 """More distinct values than this are thinned."""
 _FIRST_RUNS = 500
+_BLOCK = 32_768  # rows
 _MOST_EDF = 0.05  # in one run. The error of thinning grows as this to the power 2.5.
 _NO_GAINS = np.empty((0, 5))
 
@@ -33,11 +36,12 @@ class Rows:
     @classmethod
     def of(cls, frame: Frame) -> Self:
         order, response = frame.columns[0].argsort(), frame.response
-        y, unit = frame.y.take(order), response.high - response.low or 1.0
-        y -= response.mean
-        y /= unit
+        x, unit = read_only(frame.columns[0].take(order)), response.high - response.low or 1.0
         weights = np.empty(0) if frame.weights is None else frame.weights.take(order)
-        return cls(read_only(frame.columns[0].take(order)), y, weights, response.mean, unit)
+        y = order.view(np.float64)  # it takes the order's room
+        for start in range(0, len(y), _BLOCK):
+            y[start : start + _BLOCK] = (frame.y.take(order[start : start + _BLOCK]) - response.mean) / unit
+        return cls(x, y, weights, response.mean, unit)
 
     def ties(self) -> Indices:
         """Where each distinct x starts, and where the last ends."""
@@ -68,12 +72,19 @@ class Knots:
         values, slopes = centre + unit * table[:, 0], unit / (self.x[-1] - self.x[0]) * table[:, 1]
         return Curve(knots=self.x, values=values, slopes=slopes, weights=self.weights, stiffness=stiffness)
 
+    def blocks(self) -> Iterator[tuple[Indices, Vector, Vector, Vector]]:
+        """Whole runs, few enough to stay in the cache: their edges, and their rows' x, y and weights."""
+        rows, firsts = self.rows, self.edges.searchsorted(np.arange(0, len(self.rows.x), _BLOCK))
+        for first, last in pairwise(sorted({*firsts.tolist(), len(self.edges) - 1})):
+            part = slice(self.edges[first], self.edges[last])
+            yield self.edges[first : last + 1] - part.start, rows.x[part], rows.y[part], rows.weights[part]
+
     def misfit(self, curve: Curve) -> tuple[float, Mask]:
         """The rows' squared error, and the runs whose neighbouring residuals agree too well to be noise."""
-        rows = self.rows
-        rss, products, squares = _residual_sums(rows.x, rows.y, curve.at(rows.x)[0], rows.weights, self.edges)
+        sums = [_residual_sums(x, y, curve.at(x)[0], weights, edges) for edges, x, y, weights in self.blocks()]
+        errors, products, squares = np.hstack(sums)
         alone = products > 5 * np.sqrt(squares)
-        return rss, alone | (products[~alone].sum() > 5 * math.sqrt(squares[~alone].sum()))
+        return errors.sum(), alone | (products[~alone].sum() > 5 * math.sqrt(squares[~alone].sum()))
 
     def parts_needed(self, leverages: Vector) -> Vector:
         """Into how many each run must be cut for the curve to be all but straight along it."""
@@ -138,16 +149,15 @@ def _pool(x: Vector, y: Vector, weights: Vector, edges: Indices) -> tuple[Matrix
 
 
 @kernel
-def _residual_sums(x: Vector, y: Vector, fit: Vector, weights: Vector, edges: Indices) -> tuple[float, Vector, Vector]:
-    """The squared error and, for each run, the sum and sum of squares of neighbouring residuals' products."""
-    products, squares = np.empty(len(edges) - 1), np.empty(len(edges) - 1)
-    rss, before, place = 0.0, 0.0, x[0]
+def _residual_sums(x: Vector, y: Vector, fit: Vector, weights: Vector, edges: Indices) -> Matrix:
+    """For each run: the squared error, and the sum and sum of squares of neighbouring residuals' products."""
+    sums, before, place = np.empty((3, len(edges) - 1)), 0.0, x[0]
     for run in range(len(edges) - 1):
-        total = square = 0.0
+        error = total = square = 0.0
         for i in range(np.uint64(edges[run]), np.uint64(edges[run + 1])):
             residual = y[i] - fit[i]
-            rss += (weights[i] if len(weights) else 1.0) * residual * residual
+            error += (weights[i] if len(weights) else 1.0) * residual * residual
             product = residual * before * (x[i] != place)  # tied rows are in no particular order
             total, square, before, place = total + product, square + product * product, residual, x[i]
-        products[run], squares[run] = total, square
-    return rss, products, squares
+        sums[0, run], sums[1, run], sums[2, run] = error, total, square
+    return sums

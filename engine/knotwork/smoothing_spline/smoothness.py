@@ -12,7 +12,6 @@ from knotwork.smoothing_spline.solver import likelihood
 _Point = tuple[float, float]
 """A score, and the log stiffness that gives it."""
 STIFFEST = 14.0  # a straight line, to eight digits
-_STEP = 2.5  # between first tries; it about doubles the edf
 ROUNDING = 1e-26  # a mean squared error. Among fits that are exact to rounding, it lets the stiffest win.
 
 
@@ -24,7 +23,7 @@ def loosest(knots: Knots) -> float:
 def for_df(knots: Knots, df: float, run: Run) -> float:
     low, high, most, least = loosest(knots), STIFFEST, float(len(knots.x)), 2.0
     while high - low > 1e-3:
-        run.report(0.5)
+        run.check_in()
         middle = (low + high) / 2
         edf = float(knots.solve(math.exp(middle))[1].sum())
         low, most, high, least = (middle, edf, high, least) if edf > df else (low, most, middle, edf)
@@ -35,11 +34,12 @@ def by_criterion(knots: Knots, criterion: str, run: Run) -> float:
     """Walk from a straight line towards interpolation, then search each valley that may be the deepest."""
 
     def measure(place: float) -> tuple[float, float]:
-        run.report(0.5)
+        run.check_in()
         return _CRITERIA[criterion](knots, math.exp(place))
 
     walk: list[_Point] = []
-    for place in np.arange(STIFFEST, loosest(knots), -_STEP).tolist():
+    step = 2.5 if len(knots.x) > 300 else 1.0  # 2.5 about doubles the edf; few rows can have narrower valleys
+    for place in [STIFFEST, *np.arange(0, loosest(knots), -step).tolist()]:  # at 0 the curve has barely bent
         score, edf = measure(place)
         walk.append((score, place))
         if edf > 0.9 * len(knots.rows.x) and score > min(walk)[0]:
@@ -47,20 +47,26 @@ def by_criterion(knots: Knots, criterion: str, run: Run) -> float:
     best = min(walk)
     for middle, before, after in sorted(zip(walk[1:], walk, walk[2:], strict=False)):
         rises = before[0] - middle[0], after[0] - middle[0]
-        if min(rises) >= 0 and middle[0] - max(rises) < best[0]:
-            best = min(best, _valley_floor(lambda place: measure(place)[0], after, middle, before))
+        if min(rises) > 0 and middle[0] - max(rises) < best[0]:
+            best = min(best, _valley_floor(lambda place: measure(place)[0], [after, middle, before]))
     return best[1]
 
 
-def _valley_floor(score: Callable[[float], float], low: _Point, best: _Point, high: _Point) -> _Point:
-    """Halve an even bracket a few times, and end on the parabola through it."""
-    for _ in range(6):
-        halves = [(score(place), place) for place in ((low[1] + best[1]) / 2, (best[1] + high[1]) / 2)]
-        points = [low, halves[0], best, halves[1], high]
-        lowest = min((2, 1, 3), key=lambda i: points[i][0])
-        low, best, high = points[lowest - 1 : lowest + 2]
-    left, right = low[0] - best[0], high[0] - best[0]
-    return best[0], best[1] + (high[1] - low[1]) / 4 * (left - right) / (left + right or 1)
+def _valley_floor(score: Callable[[float], float], points: list[_Point]) -> _Point:
+    """From a bracket, step to the bottom of the parabola through the three lowest points, or else halve it."""
+    for tries in range(20):
+        (least, best), *others = sorted(points)
+        (rise1, step1), (rise2, step2) = ((value - least, place - best) for value, place in others[:2])
+        bend = (rise2 / step2 - rise1 / step1) / (step2 - step1)
+        step = (step1 - rise1 / step1 / bend) / 2 if bend > 0 else math.inf
+        if tries > 1 and abs(step) < 0.003:
+            return least, best + step
+        down = max(place - best for _, place in others if place < best)
+        up = min(place - best for _, place in others if place > best)
+        if not down + 1e-4 < step < up - 1e-4 or abs(step) < 0.003:
+            step = max(down, up, key=abs) / 2
+        points.append((score(best + step), best + step))
+    return min(points)
 
 
 def _reml(knots: Knots, stiffness: float) -> tuple[float, float]:
@@ -76,13 +82,13 @@ def _gcv(knots: Knots, stiffness: float) -> tuple[float, float]:
 
 
 def _loocv(knots: Knots, stiffness: float) -> tuple[float, float]:
-    rows = knots.rows
-    fit, variance = knots.curve(knots.solve(stiffness)[0], stiffness).at(rows.x, with_variance=True)
-    assert variance is not None
-    weights = rows.weights if len(rows.weights) else 1.0
-    leverages = weights * variance
-    errors = weights * ((rows.y - fit) ** 2 + ROUNDING) / np.maximum(1 - leverages, 1e-12) ** 2
-    return errors.sum(), leverages.sum()
+    table, leverages = knots.solve(stiffness)
+    curve, score = knots.curve(table, stiffness), 0.0
+    for _, x, y, weights in knots.blocks():
+        fit, variance = curve.at(x, with_variance=True)
+        w = weights if len(weights) else 1.0
+        score += (w * ((y - fit) ** 2 + ROUNDING) / np.maximum(1 - w * variance, 1e-12) ** 2).sum()
+    return score, leverages.sum()
 
 
 _CRITERIA: dict[str, Callable[[Knots, float], tuple[float, float]]] = {
