@@ -190,6 +190,8 @@ def _convert(name: str, values: Any) -> Column:
         return values
     if isinstance(values, pl.Series):
         return _from_series(name, values)
+    if hasattr(values, "cat"):  # pandas' categories stay so, even if their labels are numbers
+        return _convert(name, values.astype(object).where(values.notna()).tolist()).read_as("category").as_category()
     array = np.asarray(values)
     if array.ndim != 1:
         raise DataError(f"Column {name!r} must hold one value per row.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,17 @@ class Frame:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def take(self, rows: Indices) -> "Frame":
+        """Some of the rows. The variables still describe all of them."""
+        return replace(
+            self,
+            y=read_only(self.y[rows]),
+            columns=tuple(read_only(x[rows]) for x in self.columns),
+            weights=None if self.weights is None else read_only(self.weights[rows]),
+            table=self.table.take(rows),
+            kept=rows if self.kept is None else self.kept[rows],
+        )
 
     @cached_property
     def weights_or_ones(self) -> Vector:

@@ -4,14 +4,15 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from knotwork.additive import Additive
 from knotwork.data import Data, Table
-from knotwork.errors import SpecError, explain
+from knotwork.errors import SpecError
 from knotwork.intervals import NO_STANDARD_ERRORS, bounds
 from knotwork.loess import Loess
-from knotwork.prediction import Prediction, PredictOptions, read_options, read_rows, read_weights
+from knotwork.parallel import one_blas_thread
+from knotwork.prediction import Prediction, PredictOptions, read_rows, read_weights
 from knotwork.records import Notice, Record, Vector
 from knotwork.results import Choice, Input, Metrics, Summary
 from knotwork.smoothing_spline import SmoothingSpline
@@ -44,10 +45,11 @@ class Model(Record):
     def load(cls, stored: Any) -> "Model":
         """From `model_dump()`, in either mode. The content is checked as strictly as any input."""
         try:
-            return cls.model_validate(stored)
-        except ValidationError as error:
-            raise SpecError(f"This is not a valid model: {explain(error)}") from None
+            return cls.read(stored)
+        except SpecError as error:
+            raise SpecError(f"This is not a valid model: {error}") from None
 
+    @one_blas_thread()
     def summary(self) -> Summary:
         return self.estimator.summary(self.variables)
 
@@ -58,7 +60,7 @@ class Model(Record):
 
     def predict(self, data: Data, options: PredictOptions | None = None, /, **fields: Any) -> Prediction:
         """`fields` are those of PredictOptions, as in `predict(rows, interval="confidence")`."""
-        options, table, estimator = options or read_options(fields), Table.of(data), self.estimator
+        options, table, estimator = options or PredictOptions.read(fields), Table.of(data), self.estimator
         rows = read_rows(self.variables, table, options.extrapolation)
         warnings = self.doubts
         interval: tuple[Vector, ...] = ()

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from knotwork.data import Table
-from knotwork.errors import DataError, SpecError, explain
+from knotwork.errors import DataError
 from knotwork.formula.expressions import as_numbers, describe
 from knotwork.formula.syntax import Node
 from knotwork.parallel import kernel
@@ -35,13 +35,6 @@ class PredictOptions(Record):
             "prediction intervals need scale 'response'",
         )
         return self
-
-
-def read_options(fields: dict[str, Any]) -> PredictOptions:
-    try:
-        return PredictOptions(**fields)
-    except ValidationError as error:
-        raise SpecError(explain(error)) from None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,13 @@
 """Immutable, validated plain data: the stuff of specs, fitted models and results."""
 
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationError, WithJsonSchema
+
+from knotwork.errors import SpecError, explain
 
 Vector = NDArray[np.float64]
 Matrix = NDArray[np.float64]
@@ -25,6 +27,14 @@ class Record(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
     )
+
+    @classmethod
+    def read(cls, fields: Any) -> Self:
+        """Validate what a user gave, raising SpecError."""
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise SpecError(explain(error)) from None
 
 
 class Notice(Record):

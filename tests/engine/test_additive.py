@@ -68,6 +68,11 @@ def test_every_kind_of_table_gives_the_same_model(convert):
     assert gam("y ~ x + g + flag", convert(rows)).summary() == gam("y ~ x + g + flag", rows).summary()
 
 
+def test_pandas_categories_of_numbers_are_categories():
+    rows = pd.DataFrame({"g": pd.Categorical([10, 2, 3, None] * 3), "y": range(12)})
+    assert gam("y ~ g", rows).inputs[0].levels == ("2", "3", "10")
+
+
 def test_raw_coefficients_of_a_cubic_in_calendar_years_are_exact():
     years = np.arange(2003, 2010).repeat(3)
     exact = [Fraction(-(2005**3), 8), Fraction(3 * 2005**2, 8), Fraction(-3 * 2005, 8), Fraction(1, 8)]

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
 from knotwork import bases
-from knotwork.errors import SpecError, did_you_mean, explain
+from knotwork.errors import SpecError, did_you_mean
 from knotwork.formula.expressions import FUNCTIONS, WRAPPERS, check
 from knotwork.formula.syntax import Misplaced, Node, parse
 from knotwork.spec import GamSpec, LinearSpec, Spec, TreeSpec
@@ -248,15 +246,12 @@ def _options(call: Node, kind: type[bases.Basis], values: dict[str, Any], inputs
     for listed in values.keys() & {"knots", "cuts"}:
         values[listed] = values[listed] if isinstance(values[listed], tuple) else (values[listed],)
     try:
-        basis = kind.model_validate(values)
-    except ValidationError as error:
-        raise Misplaced(f"In {call.word}(): {explain(error)}.", call.position) from None
-    if isinstance(basis, bases.Polynomial | bases.Knotted) and not values.keys() & {
-        "knots",
-        "cuts",
-        basis.size_field,
-    }:
-        raise Misplaced(f"Give the size, as in {call.word}(x, {basis.size_field}=4).", call.position)
+        basis = kind.read(values)
+    except SpecError as error:
+        raise Misplaced(f"In {call.word}(): {error}.", call.position) from None
+    is_sized = isinstance(basis, bases.Smoother) or values.keys() & {"knots", "cuts", basis.size_field}
+    if not is_sized:
+        raise Misplaced(f"Give the size, as in {call.word}(x, {_CALLS[call.word][1]}=4).", call.position)
     return basis
 
 

@@ -1,7 +1,7 @@
 """Passes over the training rows. Each is a sum over chunks, so threads, files and clusters all serve it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -105,9 +105,4 @@ def sampled(table: Table, share: float) -> Indices:
 
 def thinned(frame: Frame, count: int, rows: int) -> Frame:
     """About `count` of the `rows` training rows, which the frame holds or is a sample of."""
-    if count >= rows:
-        return frame
-    kept = sampled(frame.table, count / rows)
-    weights = None if frame.weights is None else read_only(frame.weights[kept])
-    columns = tuple(read_only(x[kept]) for x in frame.columns)
-    return replace(frame, y=read_only(frame.y[kept]), columns=columns, weights=weights)
+    return frame if count >= rows else frame.take(sampled(frame.table, count / rows))
