@@ -7,12 +7,13 @@ import json
 import os
 from functools import cache
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import knotwork
 from knotwork_service.examples import FITS
-from tests.service.helpers import ROWS
+from tests.service.helpers import ROWS, refused
 
 fuzzing = settings(
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", 60)),
@@ -84,5 +85,15 @@ def test_any_change_to_an_exported_model(api, name, data):
         call = {"model": "changed", "data": FITS[name]["data"]}
         for options in ({}, {"interval": "prediction"}, {"terms": True}):
             is_accepted(api.post("/predict", json=call | options))
-        is_accepted(api.get("/models/changed/summary"))
-        is_accepted(api.get("/models/changed/export"))
+        for part in ("summary", "export", "export?format=sql", "effects?points=2"):
+            reply = api.get(f"/models/changed/{part}")
+            if reply.status_code != 409:  # partial dependence needs the rows
+                is_accepted(reply)
+
+
+@pytest.mark.parametrize("change", [{"name": "renamed"}, {"range": [9, 1]}])
+@pytest.mark.parametrize("name", ["gam", "tree"])
+def test_an_import_whose_inputs_are_not_its_own_is_refused(api, name, change):
+    model = json.loads(export(name))
+    model["inputs"][0] |= change
+    assert "not a valid model" in refused(api.post("/models", json=model), 422)

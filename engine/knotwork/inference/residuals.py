@@ -8,7 +8,7 @@ from scipy.special import betainc, gammainc, gammaincc, gammaln, ndtri, xlogy
 
 from knotwork.families.family import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, QuasiPoisson, Tweedie
 from knotwork.frame import Frame
-from knotwork.inference.rows import some_of, taken
+from knotwork.inference.rows import some_of
 from knotwork.model import Model
 from knotwork.records import Indices, Vector
 
@@ -25,7 +25,7 @@ class RowValues:
     """All the training rows, if `frame` holds only some."""
 
     def take(self, rows: Indices) -> "RowValues":
-        return RowValues(self.model, taken(self.frame, rows), self.whole or self.frame)
+        return RowValues(self.model, self.frame.take(rows), self.whole or self.frame)
 
     def sample(self, most: int) -> "RowValues":
         return self.take(some_of(len(self.frame), most))

@@ -1,7 +1,5 @@
 """A model's training rows, and samples of them."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from knotwork.data import Data, Table
@@ -9,7 +7,7 @@ from knotwork.errors import DataError
 from knotwork.fitting import training_frame
 from knotwork.frame import Frame
 from knotwork.model import Model
-from knotwork.records import Indices, read_only
+from knotwork.records import Indices
 
 
 def rows_of(model: Model, data: Data) -> Frame:
@@ -30,15 +28,4 @@ def some_of(rows: int, most: int) -> Indices:
 
 
 def sampled(frame: Frame, most: int) -> Frame:
-    return taken(frame, some_of(len(frame), most))
-
-
-def taken(frame: Frame, rows: Indices) -> Frame:
-    return replace(
-        frame,
-        y=read_only(frame.y[rows]),
-        columns=tuple(read_only(x[rows]) for x in frame.columns),
-        weights=None if frame.weights is None else read_only(frame.weights[rows]),
-        table=frame.table.take(rows),
-        kept=rows if frame.kept is None else frame.kept[rows],
-    )
+    return frame.take(some_of(len(frame), most))

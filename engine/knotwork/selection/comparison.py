@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from knotwork.additive.fitting import check_response
 from knotwork.data import Data, Table
-from knotwork.errors import KnotworkError, SpecError, explain
+from knotwork.errors import KnotworkError, SpecError
 from knotwork.fitting import description_of, training_frame
 from knotwork.formula.syntax import Node
 from knotwork.formula.terms import formula_of, used_columns
@@ -28,7 +27,6 @@ from knotwork.selection.trials import Verdict, check_fits, evaluate, has_leverag
 from knotwork.spec import AdditiveSpec, BaseSpec, FamilyName, GamSpec, LinearSpec, Spec, TreeSpec, read_spec
 from knotwork.streaming import Map, Source, Stream, source_of
 
-_Options = TypeVar("_Options", bound=FoldOptions)
 _FEWEST_TO_SMOOTH = 10  # distinct values
 
 
@@ -44,7 +42,7 @@ def cross_validate(
     map: Map | None = None,
 ) -> CrossValidation:
     """Score `spec` on held-out rows, at each point of the grid. CrossValidateOptions describes the options."""
-    options = _read(CrossValidateOptions, grid=grid, folds=folds, seed=seed)
+    options = CrossValidateOptions.read({"grid": grid, "folds": folds, "seed": seed})
     run, axes = Run(progress, limits or Limits()), options.grid or {}
     check_fits(math.prod(len(values) for values in axes.values()), run)
     given = {**spec.model_dump(exclude_defaults=True), "method": spec.method} if isinstance(spec, BaseSpec) else spec
@@ -71,19 +69,13 @@ def compare(
     map: Map | None = None,
 ) -> Comparison:
     """Score the specs, or else the methods that suit `y` and `x`. CompareOptions describes the options."""
-    options = _read(CompareOptions, specs=specs, y=y, x=x, family=family, weights=weights, folds=folds, seed=seed)
+    columns = {"y": y, "x": x, "family": family, "weights": weights}
+    options = CompareOptions.read({"specs": specs, "folds": folds, "seed": seed} | columns)
     source, run = source_of(data), Run(progress, limits or Limits())
     chosen = options.specs or _usual_methods(options, source, run)
     study, verdicts = _study(chosen, source, options, run, map)
     results, best, simplest = _rank(chosen, verdicts, lambda each, _: each.difference_se)
     return Comparison(**dict(study), results=tuple(results), best=results[best], recommended=results[simplest])
-
-
-def _read(kind: type[_Options], **fields: Any) -> _Options:
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise SpecError(explain(error)) from None
 
 
 def _at(spec: Mapping[str, Any], point: dict[str, Any]) -> Spec:

@@ -6,7 +6,6 @@ uses their leading block.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,7 +25,7 @@ from knotwork.fitting import training_frame
 from knotwork.formula.terms import formula_of
 from knotwork.frame import Frame
 from knotwork.parallel import thread_map
-from knotwork.records import Indices, Matrix, read_only
+from knotwork.records import Indices, Matrix
 from knotwork.run import Run
 from knotwork.selection.folds import Fold, Folds
 from knotwork.selection.scoring import Outcome, Sums, measure_of
@@ -76,9 +75,7 @@ def outcomes_from_sums(specs: Sequence[Spec], table: Table, folds: Folds, run: R
 
 def _products(layout: Layout, frame: Frame, run: Run, rows: Indices) -> Matrix:
     """[X r]'W[X r] over these rows, where r is the response less its mean and offsets."""
-    weights = None if frame.weights is None else read_only(frame.weights[rows])
-    columns = tuple(read_only(x[rows]) for x in frame.columns)
-    batch = RowsInMemory(replace(frame, y=read_only(frame.y[rows]), columns=columns, weights=weights), run.check_in)
+    batch = RowsInMemory(frame.take(rows), run.check_in)
     centre = padded(np.eye(1, layout.design.size)[0] * frame.response.mean)
     sums = batch.total(layout.design, partial(passes.working_sums, layout.design, Gaussian(), centre, [], None))
     products = np.full((layout.size + 1,) * 2, sums.deviance)

@@ -1,14 +1,17 @@
+from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from knotwork import Model, SpecError
-from knotwork.parallel import one_blas_thread
+from knotwork import KnotworkError, Model, SpecError, anova, effects
+from knotwork.inference.effects.grids import input_columns
 from knotwork.records import Record
 from knotwork.sql import Dialect, to_sql
 from knotwork_service.descriptions import ListedModel, ModelDescription, ModelSummary, describe, listed
+from knotwork_service.plots.selection import selection_chart
 from knotwork_service.services import Given, ModelInPath, NoQuery, Reference
 from knotwork_service.storage.names import Name
 from knotwork_service.storage.shelf import Page, Paging
@@ -61,7 +64,7 @@ def delete_model(model: Reference, services: Given) -> None:
 @router.get("/models/{model}/summary")
 def summarise_model(stored: ModelInPath, _: NoQuery) -> ModelSummary:
     """Coefficients and smooths as R tabulates them, or a tree's rules."""
-    with one_blas_thread():
+    with np.errstate(all="ignore"):  # an imported model may hold any numbers
         return ModelSummary(**dict(stored.model.summary()), warnings=stored.model.warnings)
 
 
@@ -92,10 +95,14 @@ async def import_model(request: Request, services: Given) -> ModelDescription:
 def _checked(exported: Any) -> Model:
     """Loading checks shapes and ranges. Whether the numbers make sense together shows only in use."""
     model = Model.load(exported)
+    if odd := {name for v in model.variables for name in v.node.columns} ^ {each.name for each in model.inputs}:
+        raise SpecError(f"This is not a valid model: its inputs and its variables disagree about {min(odd)!r}.")
+    uses = partial(effects, options={"points": 2}), lambda model: anova([model, model]), selection_chart
     try:
-        with one_blas_thread(), np.errstate(all="ignore"):
-            model.summary()
-    except (ValueError, ArithmeticError):
+        for use in (Model.summary, input_columns, *uses):
+            with suppress(KnotworkError), np.errstate(all="ignore"):  # not every use suits every method
+                use(model)
+    except (ValueError, ArithmeticError, LookupError):
         raise SpecError("This is not a valid model: its numbers cannot have come from a fit.") from None
     return model
 

@@ -37,7 +37,7 @@ class PredictCall(RowsCall, PredictOptions, _WhichModel):
     part: NonNegativeInt | None = None
     """With `dataset`: predict for this part alone, counted from 0."""
 
-    def reading(self, options: ReadOptions, services: Services) -> ReadOptions:
+    def read_options(self, options: ReadOptions, services: Services) -> ReadOptions:
         return options.to_score(services.models.get(self.model).model.inputs)
 
 

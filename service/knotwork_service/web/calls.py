@@ -12,12 +12,11 @@ from typing import Annotated, Any, TypeVar
 import orjson
 import polars as pl
 from fastapi import Request
-from pydantic import ValidationError, WithJsonSchema
+from pydantic import WithJsonSchema
 from starlette.formparsers import MultiPartParser
 
 from knotwork import DataError, SpecError
 from knotwork.data import Table
-from knotwork.errors import explain
 from knotwork.records import Record
 from knotwork_service.errors import TooLarge
 from knotwork_service.services import Services, services_of
@@ -42,7 +41,7 @@ class RowsCall(Record):
     dataset: str | None = None
     """The id of an uploaded data set."""
 
-    def reading(self, options: ReadOptions, services: Services) -> ReadOptions:
+    def read_options(self, options: ReadOptions, services: Services) -> ReadOptions:
         """How to read this call's file."""
         return options
 
@@ -77,14 +76,14 @@ class Payload:
 
     def fields(self, kind: type[_Call]) -> _Call:
         """The call that the query and the form make, whatever the body is."""
-        return _validate(kind, self._decoded_texts())
+        return kind.read(self._decoded_texts())
 
     def call(self, kind: type[_Call]) -> _Call:
         """The call that a JSON body makes."""
         body = self.json()
         if not isinstance(body, dict):
             raise SpecError("The body must be a JSON object. See /docs for its fields.")
-        return _validate(kind, self._decoded_texts() | body)
+        return kind.read(self._decoded_texts() | body)
 
     def frame(self, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
         if not self.content:
@@ -96,11 +95,11 @@ class Payload:
     def call_with_rows(self, kind: type[_RowsCall]) -> tuple[_RowsCall, Rows]:
         fields, has_file = self._decoded_texts(), bool(self.content) and not self.is_json
         options = {name: fields.pop(name) for name in fields.keys() & ReadOptions.model_fields.keys() if has_file}
-        call = self.call(kind) if self.is_json else _validate(kind, fields)
+        call = self.call(kind) if self.is_json else kind.read(fields)
         if has_file + (call.data is not None) + (call.dataset is not None) != 1:
             raise DataError("Give the rows in exactly one way: as 'data', as 'dataset' or as a file.")
         if has_file:
-            frame, reading = self.frame(call.reading(_validate(ReadOptions, options), self.services))
+            frame, reading = self.frame(call.read_options(ReadOptions.read(options), self.services))
             return call, Rows(Table.of(frame), reading=reading)
         if call.dataset is not None:
             dataset = self.services.datasets.get(call.dataset)
@@ -166,10 +165,3 @@ def _parse_json(what: str, text: bytes | str) -> Any:
         near = error.doc[max(error.pos - 1, 0) : error.pos + 4]
         hint = " JSON has no NaN or Infinity; a missing value is null." * ("NaN" in near or "Inf" in near)
         raise SpecError(f"{what} is not valid JSON: {error}.{hint}") from None
-
-
-def _validate(kind: type[_Call], fields: dict[str, Any]) -> _Call:
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise SpecError(explain(error)) from None

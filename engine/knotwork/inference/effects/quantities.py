@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from knotwork.additive import Additive
 from knotwork.data import Data, parse_number
-from knotwork.errors import DataError, SpecError, did_you_mean, explain
+from knotwork.errors import DataError, SpecError, did_you_mean
 from knotwork.families.family import Binomial, Gaussian
 from knotwork.frame import Frame
 from knotwork.inference.effects import grids
@@ -68,10 +68,7 @@ def needs_rows(model: Model) -> bool:
 @one_blas_thread()
 def effects(model: Model, data: Data = None, options: EffectOptions | Mapping[str, Any] | None = None) -> Effects:
     """`data` are the training rows. Only LOESS and trees in several columns need them."""
-    try:
-        options = EffectOptions.model_validate(options or {})
-    except ValidationError as error:
-        raise SpecError(explain(error)) from None
+    options = EffectOptions.read(options or {})
     if data is None and needs_rows(model):
         raise DataError("Partial dependence is an average over the training rows. Pass them as data.")
     estimator = model.estimator
