@@ -5,12 +5,13 @@ import socket
 import threading
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
 
-from knotwork_service.app import create_app
+from knotwork_service.app import bare_app, create_app
 from knotwork_service.plots.renderer import Renderer
 from knotwork_service.services import Services
 from knotwork_service.settings import Settings
@@ -23,6 +24,12 @@ def _no_settings_from_outside():
         for name in [name for name in os.environ if name.startswith("KNOTWORK_")]:
             patch.delenv(name)
         yield
+
+
+@cache
+def _document():
+    """The same for every app, and half a second to make."""
+    return bare_app().openapi()
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +47,9 @@ def make_app(data_dir, renderer):
     def make(**settings):
         services = replace(Services.open(Settings(data_dir=data_dir, **settings)), renderer=renderer)
         services.warm.set()  # tests compile only the kernels that they use
-        return create_app(services)
+        app = create_app(services)
+        app.openapi = _document
+        return app
 
     return make
 

@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import asyncio
 from datetime import date, timedelta
 from xml.etree import ElementTree
 
@@ -9,6 +8,8 @@ import pytest
 import knotwork
 from knotwork.data import Table
 from knotwork_service.plots import model_chart
+from knotwork_service.plots.renderer import Renderer
+from knotwork_service.work import Lane
 from tests.service.helpers import ROWS, fit, ok, refused
 
 SPLINE = {"method": "natural_spline", "y": "wage", "x": "age", "knots": [30, 45]}
@@ -210,16 +211,6 @@ def test_the_renderer_survives_a_crash(api, renderer):
     assert texts(api.get(path)) == before
 
 
-def test_the_renderer_starts_late_and_ends_when_its_server_is_killed():
-    script = """
-import asyncio, os
-from knotwork_service.plots.renderer import Renderer
-from knotwork_service.work import Lane
-renderer = Renderer(Lane(1, 0, 60))
-assert asyncio.run(renderer.render(b"{}", "vega-lite")) and renderer.process is None
-print(len(asyncio.run(renderer.render(b'{"mark": "rule", "encoding": {}}', "svg"))), flush=True)
-os.kill(os.getpid(), 9)
-"""
-    # The renderer inherits standard error, so this returns only once it has ended too.
-    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
-    assert (ended.returncode, int(ended.stdout) > 0) == (-9, True)
+def test_the_renderer_starts_only_for_a_picture():
+    renderer = Renderer(Lane(1, 0, 60))
+    assert (asyncio.run(renderer.render(b"{}", "vega-lite")), renderer.process) == (b"{}", None)

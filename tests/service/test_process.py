@@ -1,5 +1,6 @@
 """The `knotwork` command, as a real process."""
 
+import fcntl
 import json
 import os
 import re
@@ -22,6 +23,7 @@ KNOTWORK = Path(sys.executable).with_name("knotwork")
 def serving(data_dir, log, *options):
     command = [KNOTWORK, "serve", "--port", "0", "--data-dir", data_dir, *options]
     with log.open("w") as errors, subprocess.Popen(command, stderr=errors, start_new_session=True) as process:
+        fcntl.flock(errors, fcntl.LOCK_EX)  # held until every process that inherits the log has ended
         try:
             url = eventually(lambda: re.search(r"http://127.0.0.1:\d+", log.read_text()))[0]
             eventually(lambda: '"Ready"' in log.read_text(), 300)
@@ -33,14 +35,21 @@ def serving(data_dir, log, *options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def has_no_writer(log):
+    with log.open() as file, suppress(BlockingIOError):
+        return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB) is None
+
+
 def test_what_was_acknowledged_survives_a_kill(data_dir, tmp_path, start_api):
     log = tmp_path / "log"
     with serving(data_dir, log, "--workers", "2") as api:
         fit(api, name="wages")
         before = ok(predict(api, "wages"))
         eventually(lambda: 'route="/predict"' in api.get("/metrics").text)
+        assert api.get("/models/wages/plot?kind=tree").text.startswith("<svg")
         call = {"spec": SPEC, "data": ROWS}
         jobs = [api.post("/fit", json=call, headers={"Prefer": "respond-async"}) for _ in range(3)]
+    eventually(lambda: has_no_writer(log))  # the renderer was not killed, but ends with its server
     assert all("message" in json.loads(line) for line in log.read_text().splitlines())
 
     api = start_api()
