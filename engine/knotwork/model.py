@@ -45,7 +45,7 @@ class Model(Record):
     def load(cls, stored: Any) -> "Model":
         """From `model_dump()`, in either mode. The content is checked as strictly as any input."""
         try:
-            return cls.read(stored)
+            return cls.from_user(stored)
         except SpecError as error:
             raise SpecError(f"This is not a valid model: {error}") from None
 
@@ -60,7 +60,7 @@ class Model(Record):
 
     def predict(self, data: Data, options: PredictOptions | None = None, /, **fields: Any) -> Prediction:
         """`fields` are those of PredictOptions, as in `predict(rows, interval="confidence")`."""
-        options, table, estimator = options or PredictOptions.read(fields), Table.of(data), self.estimator
+        options, table, estimator = options or PredictOptions.from_user(fields), Table.of(data), self.estimator
         rows = read_rows(self.variables, table, options.extrapolation)
         warnings = self.doubts
         interval: tuple[Vector, ...] = ()

@@ -29,7 +29,7 @@ class Record(BaseModel):
     )
 
     @classmethod
-    def read(cls, fields: Any) -> Self:
+    def from_user(cls, fields: Any) -> Self:
         """Validate what a user gave, raising SpecError."""
         try:
             return cls.model_validate(fields)

@@ -246,7 +246,7 @@ def _options(call: Node, kind: type[bases.Basis], values: dict[str, Any], inputs
     for listed in values.keys() & {"knots", "cuts"}:
         values[listed] = values[listed] if isinstance(values[listed], tuple) else (values[listed],)
     try:
-        basis = kind.read(values)
+        basis = kind.from_user(values)
     except SpecError as error:
         raise Misplaced(f"In {call.word}(): {error}.", call.position) from None
     is_sized = isinstance(basis, bases.Smoother) or values.keys() & {"knots", "cuts", basis.size_field}

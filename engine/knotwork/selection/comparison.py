@@ -42,7 +42,7 @@ def cross_validate(
     map: Map | None = None,
 ) -> CrossValidation:
     """Score `spec` on held-out rows, at each point of the grid. CrossValidateOptions describes the options."""
-    options = CrossValidateOptions.read({"grid": grid, "folds": folds, "seed": seed})
+    options = CrossValidateOptions.from_user({"grid": grid, "folds": folds, "seed": seed})
     run, axes = Run(progress, limits or Limits()), options.grid or {}
     check_fits(math.prod(len(values) for values in axes.values()), run)
     given = {**spec.model_dump(exclude_defaults=True), "method": spec.method} if isinstance(spec, BaseSpec) else spec
@@ -70,7 +70,7 @@ def compare(
 ) -> Comparison:
     """Score the specs, or else the methods that suit `y` and `x`. CompareOptions describes the options."""
     columns = {"y": y, "x": x, "family": family, "weights": weights}
-    options = CompareOptions.read({"specs": specs, "folds": folds, "seed": seed} | columns)
+    options = CompareOptions.from_user({"specs": specs, "folds": folds, "seed": seed} | columns)
     source, run = source_of(data), Run(progress, limits or Limits())
     chosen = options.specs or _usual_methods(options, source, run)
     study, verdicts = _study(chosen, source, options, run, map)

@@ -76,14 +76,14 @@ class Payload:
 
     def fields(self, kind: type[_Call]) -> _Call:
         """The call that the query and the form make, whatever the body is."""
-        return kind.read(self._decoded_texts())
+        return kind.from_user(self._decoded_texts())
 
     def call(self, kind: type[_Call]) -> _Call:
         """The call that a JSON body makes."""
         body = self.json()
         if not isinstance(body, dict):
             raise SpecError("The body must be a JSON object. See /docs for its fields.")
-        return kind.read(self._decoded_texts() | body)
+        return kind.from_user(self._decoded_texts() | body)
 
     def frame(self, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
         if not self.content:
@@ -95,11 +95,11 @@ class Payload:
     def call_with_rows(self, kind: type[_RowsCall]) -> tuple[_RowsCall, Rows]:
         fields, has_file = self._decoded_texts(), bool(self.content) and not self.is_json
         options = {name: fields.pop(name) for name in fields.keys() & ReadOptions.model_fields.keys() if has_file}
-        call = self.call(kind) if self.is_json else kind.read(fields)
+        call = self.call(kind) if self.is_json else kind.from_user(fields)
         if has_file + (call.data is not None) + (call.dataset is not None) != 1:
             raise DataError("Give the rows in exactly one way: as 'data', as 'dataset' or as a file.")
         if has_file:
-            frame, reading = self.frame(call.read_options(ReadOptions.read(options), self.services))
+            frame, reading = self.frame(call.read_options(ReadOptions.from_user(options), self.services))
             return call, Rows(Table.of(frame), reading=reading)
         if call.dataset is not None:
             dataset = self.services.datasets.get(call.dataset)

@@ -68,7 +68,7 @@ def needs_rows(model: Model) -> bool:
 @one_blas_thread()
 def effects(model: Model, data: Data = None, options: EffectOptions | Mapping[str, Any] | None = None) -> Effects:
     """`data` are the training rows. Only LOESS and trees in several columns need them."""
-    options = EffectOptions.read(options or {})
+    options = EffectOptions.from_user(options or {})
     if data is None and needs_rows(model):
         raise DataError("Partial dependence is an average over the training rows. Pass them as data.")
     estimator = model.estimator
