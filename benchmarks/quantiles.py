@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 import knotwork
+from benchmarks.harness import print_header
 
 PROBABILITIES, FOLDS = np.array([0.03, 0.5, 0.97]), 5
 QGAM = """suppressMessages(library(qgam)); file <- commandArgs(TRUE)[1]; d <- read.csv(file); p <- c(0.03, 0.5, 0.97)
@@ -56,10 +57,7 @@ def main():
         results["qgam, k = 30"] = pl.read_csv(file).select("^q.*$").to_numpy(), seconds
     edges = np.quantile(data["x"], np.linspace(0, 1, 6))
     bands = np.searchsorted(edges[1:-1], data["x"])
-    print(
-        "| fit | seconds a fold | pinball loss at 3%, 50%, 97% | above the 97% curve, by fifth of x |\n|---|---|---|---|"
-    )
-    for name, (curves, seconds) in results.items():
+    print_header("fit", "seconds a fold", "pinball loss at 3%, 50%, 97%", "above the 97% curve, by fifth of x")
         errors = data["y"].to_numpy()[:, None] - curves
         losses = ", ".join(f"{loss:.4f}" for loss in (errors * (PROBABILITIES - (errors < 0))).mean(axis=0))
         above = ", ".join(f"{np.mean(errors[bands == band, -1] > 0):.1%}" for band in range(5))
