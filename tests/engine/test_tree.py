@@ -105,6 +105,26 @@ def test_units_do_not_matter(origin, unit, weight):
     assert_allclose((fitted(moved, weights="w") - origin) / unit, fitted(data, weights="w"), atol=1e-6)
 
 
+@pytest.mark.parametrize("heavy", [0, 15, 39])
+def test_one_heavy_row_does_not_hide_the_best_cut(heavy):
+    x = np.arange(40.0)
+    y = (x > 24) + np.random.default_rng(0).normal(0, 0.05, 40)
+    data = {"x": x, "y": y, "w": np.where(x == heavy, 1e18, 1)}
+    assert fit(data, weights="w", max_depth=1, **ANY_SIZE).estimator.threshold[0] == 24.5
+
+
+def test_a_stored_tree_that_is_too_deep_is_refused():
+    data = {"x": np.arange(32), "y": 4.0 ** np.arange(32)}
+    stored = fit(data, cp=0, **ANY_SIZE).model_dump(mode="json")
+    tree = stored["estimator"]
+    assert len(knotwork.Model.load(stored).summary().rules) == 31
+    tree["left"][-2] = len(tree["left"])
+    for name in ("left", "column", "threshold", "level_count", "rows", "weight", "mean", "deviance"):
+        tree[name] += tree[name][-1:] * 2
+    with pytest.raises(knotwork.SpecError, match="30 splits deep"):
+        knotwork.Model.load(stored)
+
+
 def test_a_constant_response_is_one_leaf():
     model = fit({"x": range(50), "y": [0.1] * 50}, cp=0)
     assert model.summary().rules == ("Always predict 0.1 (50 rows).",)

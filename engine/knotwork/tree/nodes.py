@@ -9,14 +9,14 @@ from pydantic import model_validator
 
 from knotwork.estimator import Estimator
 from knotwork.frame import Frame
-from knotwork.parallel import kernel, shares, thread_map
-from knotwork.records import Indices, Mask, StoredIndices, StoredVector, Vector, require
+from knotwork.parallel import kernel, thread_map
+from knotwork.records import Indices, Mask, Matrix, StoredIndices, StoredVector, Vector, require
 from knotwork.results import Summary
 from knotwork.tree.summary import summarise
 from knotwork.variables import Variable
 
 _TIE = 1 + 1e-12  # costs this close are equal, and the smaller tree wins
-DEEPEST = 30
+_DEEPEST = 30
 _BLOCK = 16_384  # rows routed at a time
 
 
@@ -44,15 +44,7 @@ class Tree(Estimator):
     @model_validator(mode="after")
     def _is_a_tree(self) -> Self:
         count = len(self.left)
-        others = (
-            self.column,
-            self.threshold,
-            self.level_count,
-            self.rows,
-            self.weight,
-            self.mean,
-            self.deviance,
-        )
+        others = (self.column, self.threshold, self.level_count, self.rows, self.weight, self.mean, self.deviance)
         require(count and all(len(array) == count for array in others), "node arrays must be of one length")
         parents = self.left.nonzero()[0]
         require(
@@ -61,7 +53,11 @@ class Tree(Estimator):
             and (np.sort(self.left[parents]) == np.arange(1, count, 2)).all(),
             "each node but the root must follow its one parent",
         )
-        require(_depth(self.left) <= DEEPEST, f"a tree may be at most {DEEPEST} splits deep")
+        splits, depth = parents[:1], 0
+        while len(splits) and depth < _DEEPEST:
+            children = np.concatenate([self.left[splits], self.left[splits] + 1])
+            splits, depth = children[self.left[children] > 0], depth + 1
+        require(len(splits) == 0, f"a tree may be at most {_DEEPEST} splits deep")
         listed = self.level_count
         require(
             listed.min() >= 0 and listed.max() <= len(self.levels) == listed.sum(),
@@ -118,12 +114,11 @@ class Tree(Estimator):
         leaves = np.empty(rows, np.int64)
         tree = (self.left, self.column, self.threshold, self.level_starts, self.levels)
 
-        def route(share: slice) -> None:
-            for start in range(share.start, share.stop, _BLOCK):
-                block = slice(start, min(start + _BLOCK, share.stop))
-                _descend(*tree, np.array([values[block] for values in columns]), leaves[block])
+        def route(start: int) -> None:
+            block = slice(start, start + _BLOCK)
+            _descend(tree, np.array([values[block] for values in columns]), leaves[block])
 
-        thread_map(route, shares(rows, _BLOCK))
+        thread_map(route, range(0, rows, _BLOCK))
         return leaves
 
     def estimate(self, columns: Sequence[Vector], rows: int, with_variance: bool) -> tuple[Vector, Vector | None]:
@@ -143,11 +138,11 @@ def surviving(left: Indices, deviance: Vector, price: float, hopeful: Mask | Non
     A `hopeful` leaf is credited with the best that growing it could do: no error, for one more leaf.
     """
     splits = np.zeros(len(left), np.bool_) if hopeful is None else hopeful.copy()
-    return _survivors(left.copy(), deviance.copy(), price, splits)
+    return _survivors(left.copy(), deviance.copy(), price, splits, np.zeros(len(left), np.bool_))
 
 
 @kernel
-def _survivors(left: Indices, cost: Vector, price: float, splits: Mask) -> Mask:
+def _survivors(left: Indices, cost: Vector, price: float, splits: Mask, kept: Mask) -> Mask:
     for node in range(len(left) - 1, -1, -1):
         grown = 2 * price if splits[node] else np.inf
         if left[node]:
@@ -155,7 +150,6 @@ def _survivors(left: Indices, cost: Vector, price: float, splits: Mask) -> Mask:
         cost[node] += price
         splits[node] = grown * _TIE < cost[node]
         cost[node] = grown if splits[node] else cost[node]
-    kept = np.zeros(len(left), np.bool_)
     kept[0] = True
     for node in range(len(left)):
         if kept[node] and splits[node] and left[node]:
@@ -164,25 +158,8 @@ def _survivors(left: Indices, cost: Vector, price: float, splits: Mask) -> Mask:
 
 
 @kernel
-def _depth(left: Indices) -> int:
-    depths, deepest = np.zeros(len(left), np.int64), 0
-    for node in range(len(left)):
-        deepest = max(deepest, depths[node])
-        if left[node]:
-            depths[left[node]] = depths[left[node] + 1] = depths[node] + 1
-    return deepest
-
-
-@kernel
-def _descend(
-    left: Indices,
-    column: Indices,
-    threshold: Vector,
-    level_starts: Indices,
-    levels: Indices,
-    values: Vector,
-    leaves: Indices,
-) -> None:
+def _descend(tree: tuple[Indices, Indices, Vector, Indices, Indices], values: Matrix, leaves: Indices) -> None:
+    left, column, threshold, level_starts, levels = tree
     for row in range(len(leaves)):
         node = 0
         while left[node]:

@@ -103,17 +103,24 @@ def split_nodes(
 def _best_cut(
     keys: Keys, y: Vector, weights: Vector, mean: float, weight: float, min_leaf: int, best: float
 ) -> tuple[float, int]:
-    """The largest gain per unit of weight that beats `best`, and the count of rows before its cut, or 0."""
-    count, before, total, per_weight = 0, 0.0, 0.0, 1 / weight
-    for i in range(len(keys) - min_leaf):
-        place = keys[i] & _PLACE
-        share = weights[place] * per_weight if len(weights) else per_weight
-        before += share
-        total += share * (y[place] - mean)
-        balance = before * (1 - before)
-        if total * total > best * balance:  # noqa: SIM102 (rarely true, so the rest is rarely computed)
-            if (keys[i] ^ keys[i + 1]) >> HALF and i + 1 >= min_leaf and balance > 0:
-                best, count = _TIE * total * total / balance, i + 1
+    """The largest gain per unit of weight that beats `best`, and the count of rows before its cut, or 0.
+
+    Each cut is reached from its lighter side, since a heavy row would swallow the others in a sum.
+    """
+    count, per_weight = 0, 1 / weight
+    for i, step in ((0, 1), (len(keys) - 1, -1)):
+        passed, total, bar = 0.0, 0.0, best
+        for rows in range(1, len(keys) - min_leaf + 1):
+            key, i = keys[np.uint64(i)], i + step
+            share = weights[key & _PLACE] * per_weight if len(weights) else per_weight
+            passed += share
+            if passed > 0.501:
+                break
+            total += share * (y[key & _PLACE] - mean)
+            balance = passed * (1 - passed)
+            if total * total > bar * balance and (key ^ keys[i]) >> HALF and rows >= min_leaf:
+                best, count = _TIE * total * total / balance, rows if step > 0 else i + 1
+                bar = best if step > 0 else best / _TIE**2  # the lower cut wins a tie
     return best, count
 
 
