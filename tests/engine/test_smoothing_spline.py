@@ -107,6 +107,26 @@ def test_loocv_minimises_the_error_of_rows_left_out():
     assert all(error(chosen) < error(chosen * factor) for factor in (1e-3, 0.1, 0.99, 1.01, 10, 1e3))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_gcv_finds_the_lowest_of_its_valleys(seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.lognormal(0, 0.8, 30))
+    y = np.sin(2 * x) + rng.normal(0, 0.5, 30)
+    shrinkages, shapes = np.linalg.eigh(dense_smoother(x, 1, 0.01)[2])
+    odds = (1 / shrinkages - 1) * np.geomspace(1e-5, 1e7, 400)[:, None]
+    left = odds / (1 + odds)  # of each shape in the residuals, for each lambda
+    scores, spare = left**2 @ (y @ shapes) ** 2 / left.sum(axis=1) ** 2, left.sum(axis=1)
+    metrics = fit({"x": x, "y": y}, criterion="gcv").metrics
+    assert metrics.deviance / (30 - metrics.edf) ** 2 < scores[spare > 3].min() * (1 + 1e-5)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_rows_taken_in_blocks_give_the_same_fit(way, monkeypatch):
+    whole = fit(DATA, weights="w", **way)
+    monkeypatch.setattr(knots, "_BLOCK", 17)
+    assert fit(DATA, weights="w", **way).metrics.deviance == pytest.approx(whole.metrics.deviance, rel=1e-7)
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_units_and_row_order_do_not_matter(way):
     expected = band(fit(DATA, weights="w", **way), AT)

@@ -47,7 +47,7 @@ class Curve(Record):
         return self
 
     @cached_property
-    def _blocks(self) -> tuple[Matrix, Matrix]:
+    def _chain(self) -> tuple[Matrix, Matrix]:
         """Each knot's covariance, and its regression on the next knot, as rows for `_times`."""
         gaps, weights = gaps_and_shares(self.knots, self.weights)
         spread, gains = np.zeros((2, len(weights), 5))
@@ -60,13 +60,13 @@ class Curve(Record):
     def at(self, x: Vector, with_variance: bool = False) -> tuple[Vector, Vector]:
         """The curve, and its variance divided by the scale, which is empty unless asked for. `x` must be read-only."""
         fit, variance = np.empty(len(x)), np.empty(len(x) * with_variance)
-        curve = (self.knots, self.values, self.slopes, *(self._blocks if with_variance else _NO_COVARIANCE))
-        thread_map(lambda part: _evaluate(*curve, x[part], fit[part], variance[part]), shares(len(x), 20_000))
+        curve = (self.knots, self.values, self.slopes, *(self._chain if with_variance else _NO_COVARIANCE))
+        thread_map(lambda part: _evaluate(curve, x[part], fit[part], variance[part]), shares(len(x), 20_000))
         return fit, variance
 
     def covariance(self, x: Vector) -> Matrix:
         """The posterior covariance of the curve's values at `x`, divided by the scale."""
-        return _covariance(self.knots, *self._blocks, read_only(np.ascontiguousarray(x, np.float64)))
+        return _covariance(self.knots, *self._chain, read_only(np.ascontiguousarray(x, np.float64)))
 
     def pieces(self) -> tuple[Vector, Matrix]:
         """The breaks, and one more row of coefficients than there are breaks.
@@ -126,11 +126,7 @@ def _hermite(knots: Vector, i: int, x: float) -> tuple[_Triple, _Triple]:
 @kernel
 def _times(blocks: Matrix, i: int, v: _Triple) -> _Triple:
     """Multiply by a block-diagonal matrix held as five numbers: a 2 × 2 block by rows, and a 1 × 1."""
-    return (
-        blocks[i, 0] * v[0] + blocks[i, 1] * v[1],
-        blocks[i, 2] * v[0] + blocks[i, 3] * v[1],
-        blocks[i, 4] * v[2],
-    )
+    return (blocks[i, 0] * v[0] + blocks[i, 1] * v[1], blocks[i, 2] * v[0] + blocks[i, 3] * v[1], blocks[i, 4] * v[2])
 
 
 @kernel
@@ -139,16 +135,8 @@ def _dot(u: _Triple, v: _Triple) -> float:
 
 
 @kernel
-def _evaluate(
-    knots: Vector,
-    values: Vector,
-    slopes: Vector,
-    spread: Matrix,
-    gains: Matrix,
-    x: Vector,
-    fit: Vector,
-    variance: Vector,
-) -> None:
+def _evaluate(curve: tuple[Vector, Vector, Vector, Matrix, Matrix], x: Vector, fit: Vector, variance: Vector) -> None:
+    knots, values, slopes, spread, gains = curve
     i, span = 0, knots[-1] - knots[0]
     for row in range(len(x)):
         if not (knots[i] <= x[row]) & (x[row] < knots[i + 1]):  # sorted rows seldom need a search
@@ -169,11 +157,7 @@ def _covariance(knots: Vector, spread: Matrix, gains: Matrix, x: Vector) -> Matr
         i = _interval(knots, x[a])
         u, v = _hermite(knots, i, x[a])
         gain = gains[i]
-        z = (
-            v[0] + gain[0] * u[0] + gain[2] * u[1],
-            v[1] + gain[1] * u[0] + gain[3] * u[1],
-            v[2] + gain[4] * u[2],
-        )
+        z = (v[0] + gain[0] * u[0] + gain[2] * u[1], v[1] + gain[1] * u[0] + gain[3] * u[1], v[2] + gain[4] * u[2])
         with_knot[i + 1, 0], with_knot[i + 1, 1], with_knot[i + 1, 2] = _times(spread, i + 1, z)
         own, passed = _times(spread, i, u), _times(gains, i, _times(spread, i + 1, v))
         z = (own[0] + passed[0], own[1] + passed[1], own[2] + passed[2])

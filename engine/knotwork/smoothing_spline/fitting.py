@@ -19,7 +19,7 @@ from knotwork.spec import SmoothingSplineSpec
 
 
 def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> Fitted[SmoothingSpline]:
-    rows, variable = Rows.of(frame), frame.variables[0]
+    rows, variable = Rows.of(frame, run), frame.variables[0]
     ties, subject = rows.ties(), describe(variable.node)
     distinct, span = len(ties) - 1, variable.high - variable.low
     if distinct < 3:
@@ -31,16 +31,16 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
         raise DataError(f"{subject} spans {span:g}, so lambda would not fit in a number. Rescale it or the weights.")
 
     is_chosen = spec.df is None and spec.lambda_ is None
-    knots, stiffness = _settle(spec, rows, ties, log_unit, run.part(0, 2))
+    knots, stiffness = _settle(spec, rows, ties, log_unit, run)
+    run.report(0.5)
     if is_chosen:
         spec = spec.model_copy(update={"lambda_": stiffness * math.exp(log_unit), "criterion": None})
         if distinct > MOST_KNOTS:  # thin as a fit of the returned spec will
-            knots, stiffness = _settle(spec, rows, ties, log_unit, run.part(1, 2))
+            knots, stiffness = _settle(spec, rows, ties, log_unit, run)
 
     table, leverages = knots.solve(stiffness)
     rss = knots.misfit(knots.curve(table, stiffness))[0]
     edf, square = float(leverages.sum()), rows.unit**2
-    tss = _simpler_fits(knots)[0]
     spare = len(frame) - edf if len(frame) - edf > 1e-3 else None
     scale = spare and square * rss / spare
     estimator = SmoothingSpline(
@@ -59,7 +59,7 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
     if is_chosen and edf > 0.9 * len(frame):
         message = "The criterion chose a curve that all but passes through every row. Give df to smooth it."
         warnings.append(Notice(code="not_converged", message=message))
-    metrics = least_squares_metrics(frame, square * rss, square * tss, edf, scale)
+    metrics = least_squares_metrics(frame, square * rss, square * _simpler_fits(knots)[0], edf, scale)
     return Fitted(estimator, metrics, spec, tuple(warnings))
 
 
@@ -67,8 +67,9 @@ def _settle(spec: SmoothingSplineSpec, rows: Rows, ties: Indices, log_unit: floa
     """Knots and a stiffness that suit each other."""
     cuts = first_cuts(rows.x, ties)
     while True:
+        run.check_in()
         knots = Knots(rows, ties[cuts])
-        stiffness = math.exp(_log_stiffness(spec, knots, log_unit, run))
+        stiffness = smoothness.choose(spec, knots, log_unit, run)
         if len(knots.x) == len(ties) - 1:
             return knots, stiffness
         table, leverages = knots.solve(stiffness)
@@ -78,15 +79,6 @@ def _settle(spec: SmoothingSplineSpec, rows: Rows, ties: Indices, log_unit: floa
         cuts, before = finer_cuts(cuts, parts), cuts
         if len(cuts) == len(before):
             return knots, stiffness
-
-
-def _log_stiffness(spec: SmoothingSplineSpec, knots: Knots, log_unit: float, run: Run) -> float:
-    run.report(0.5)
-    if spec.lambda_ is not None:
-        return min(max(math.log(spec.lambda_) - log_unit, smoothness.loosest(knots)), smoothness.STIFFEST)
-    if spec.df is not None:
-        return smoothness.for_df(knots, spec.df, run)
-    return smoothness.by_criterion(knots, spec.criterion or "reml", run)
 
 
 def _simpler_fits(knots: Knots) -> tuple[float, float]:

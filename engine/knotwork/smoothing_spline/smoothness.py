@@ -8,20 +8,28 @@ import numpy as np
 from knotwork.run import Run
 from knotwork.smoothing_spline.knots import Knots
 from knotwork.smoothing_spline.solver import likelihood
+from knotwork.spec import SmoothingSplineSpec
 
 _Point = tuple[float, float]
 """A score, and the log stiffness that gives it."""
-STIFFEST = 14.0  # a straight line, to eight digits
+_STIFFEST = 14.0  # a straight line, to eight digits
 ROUNDING = 1e-26  # a mean squared error. Among fits that are exact to rounding, it lets the stiffest win.
 
 
-def loosest(knots: Knots) -> float:
+def choose(spec: SmoothingSplineSpec, knots: Knots, log_unit: float, run: Run) -> float:
+    """The stiffness that the spec asks for. Lambda is stiffness × exp(`log_unit`)."""
+    if spec.lambda_ is not None:
+        return math.exp(min(max(math.log(spec.lambda_) - log_unit, _loosest(knots)), _STIFFEST))
+    return math.exp(_for_df(knots, spec.df, run) if spec.df else _by_criterion(knots, spec.criterion or "reml", run))
+
+
+def _loosest(knots: Knots) -> float:
     """Where the curve passes through every knot, to about six digits."""
     return math.log(max(1e-8 * knots.shares.min() * knots.gaps.min() ** 3, 1e-120))
 
 
-def for_df(knots: Knots, df: float, run: Run) -> float:
-    low, high, most, least = loosest(knots), STIFFEST, float(len(knots.x)), 2.0
+def _for_df(knots: Knots, df: float, run: Run) -> float:
+    low, high, most, least = _loosest(knots), _STIFFEST, float(len(knots.x)), 2.0
     while high - low > 1e-3:
         run.check_in()
         middle = (low + high) / 2
@@ -30,7 +38,7 @@ def for_df(knots: Knots, df: float, run: Run) -> float:
     return high - (high - low) * min(max((df - least) / (most - least or 1), 0), 1)
 
 
-def by_criterion(knots: Knots, criterion: str, run: Run) -> float:
+def _by_criterion(knots: Knots, criterion: str, run: Run) -> float:
     """Walk from a straight line towards interpolation, then search each valley that may be the deepest."""
 
     def measure(place: float) -> tuple[float, float]:
@@ -39,7 +47,7 @@ def by_criterion(knots: Knots, criterion: str, run: Run) -> float:
 
     walk: list[_Point] = []
     step = 2.5 if len(knots.x) > 300 else 1.0  # 2.5 about doubles the edf; few rows can have narrower valleys
-    for place in [STIFFEST, *np.arange(0, loosest(knots), -step).tolist()]:  # at 0 the curve has barely bent
+    for place in [_STIFFEST, *np.arange(0, _loosest(knots), -step).tolist()]:  # at 0 the curve has barely bent
         score, edf = measure(place)
         walk.append((score, place))
         if edf > 0.9 * len(knots.rows.x) and score > min(walk)[0]:
@@ -91,9 +99,5 @@ def _loocv(knots: Knots, stiffness: float) -> tuple[float, float]:
     return score, leverages.sum()
 
 
-_CRITERIA: dict[str, Callable[[Knots, float], tuple[float, float]]] = {
-    "reml": _reml,
-    "gcv": _gcv,
-    "loocv": _loocv,
-}
+_CRITERIA = {"reml": _reml, "gcv": _gcv, "loocv": _loocv}
 """Each gives its score, and about how many degrees of freedom the fit has."""
