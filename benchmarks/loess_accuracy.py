@@ -15,6 +15,7 @@ import numpy as np
 
 import knotwork
 from knotwork.loess.estimator import Exact
+from knotwork.loess.kernels import Sources
 from knotwork.loess.points import gather
 from knotwork.loess.windows import Windows
 
@@ -52,7 +53,8 @@ def exact_twin(model, columns, y):
     loess = model.estimator
     cloud = gather(columns, loess.axes)
     windows = Windows.over(cloud.points, cloud.counts, model.spec.span, model.spec.degree)
-    surface = Exact.of(windows, windows.sources(cloud.counts, cloud.pool(None, y, loess.level), cloud.counts))
+    total = cloud.pool(None, y, loess.level)
+    surface = Exact.of(windows, Sources(windows.boxes.size, cloud.points, cloud.counts, total, cloud.counts))
     return model.model_copy(update={"estimator": loess.model_copy(update={"surface": surface})})
 
 

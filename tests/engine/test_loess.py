@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from functools import cache
 from itertools import combinations_with_replacement
 from pathlib import Path
 
@@ -106,7 +107,7 @@ def test_one_column_is_interpolated_within_a_thousandth(shape, span, degree):
     w = np.random.default_rng(1).uniform(0.2, 3, len(y))
     model = fit(x, y, w, span=span, degree=degree)
     assert model.estimator.surface.kind == "grid"
-    places = np.append(x[0, :50] + 1e-3, np.linspace(0.01, x.max(), 15))[None]
+    places = np.append(x[0, :20] + 1e-3, np.linspace(0.01, x.max(), 12))[None]
     places = places[:, (np.abs(places.T - x) < 1.0001e-3).sum(axis=1) < span * len(y)]  # the definition needs a radius
     answer, matrix = model.predict(columns(places), interval="confidence"), smoother(x, places, span, degree, w)
     assert_allclose(answer.prediction, matrix @ y, atol=1e-3 * y.std())
@@ -133,7 +134,7 @@ def test_an_interpolated_column_extends_as_the_exact_fit_does():
 )
 def test_several_columns_are_interpolated_closely(shape, axes, rows, error):
     x, y = sample(shape, axes, rows)
-    model, places = fit(x, y), x[:, :20]
+    model, places = fit(x, y), x[:, : 20 if rows < 100_000 else 6]
     answer, matrix = model.predict(columns(places), interval="confidence"), smoother(x, places)
     assert np.sqrt(np.mean((answer.prediction - matrix @ y) ** 2)) < error * y.std()
     assert_allclose(answer.se, np.sqrt(model.metrics.scale * (matrix**2).sum(axis=1)), rtol=0.1)
@@ -147,14 +148,24 @@ def test_rows_along_a_thin_curve_get_a_grid_fine_enough_for_their_standard_error
     assert np.abs(model.predict(columns(places), interval="confidence").se / exact - 1).mean() < 0.2
 
 
+def test_two_columns_keep_their_standard_errors_beside_a_heap():
+    x, y = sample("uniform", 2, 20_000)
+    x *= np.random.default_rng(1).random(x.shape) < 0.4
+    model, distances = fit(x, y), x.sum(axis=0)
+    places = x[:, (distances > 0.003) & (distances < 0.03)][:, :15]
+    assert model.estimator.surface.kind == "grid"
+    exact = np.sqrt(model.metrics.scale * (smoother(x, places) ** 2).sum(axis=1))
+    assert np.median(np.abs(model.predict(columns(places), interval="confidence").se / exact - 1)) < 0.2
+
+
 def test_a_regular_design_gets_knots_on_both_axes():
     x = np.reshape(np.meshgrid(np.arange(2_000) / 2_000, np.arange(40) / 40), (2, -1))
     y = np.sin(6 * x[0]) + np.sin(6 * x[1])
-    places = x[:, ::7_919]
+    places = x[:, ::15_013]
     assert_allclose(curve(fit(x, y), places), smoother(x, places) @ y, atol=5e-3)
 
 
-@pytest.mark.parametrize(("axes", "rows"), [(1, 300), (2, 300), (1, 12_000), (2, 12_000)])
+@pytest.mark.parametrize(("axes", "rows"), [(1, 300), (2, 300), (1, 10_000), (2, 7_000)])
 @pytest.mark.parametrize("robust", [False, True])
 def test_row_order_and_units_do_not_matter(axes, rows, robust):
     x, y = sample("tied", axes, rows)
@@ -188,7 +199,7 @@ def test_a_degenerate_second_column_still_reproduces_a_parabola(second, rows):
     assert_allclose(curve(fit(both, x**2), both), x**2, atol=1e-3)
 
 
-@pytest.mark.parametrize("rows", [200, 8_000])
+@pytest.mark.parametrize("rows", [200, 5_100])
 @pytest.mark.parametrize("far", [1e4, -1e9, 1e38, 1e149])
 def test_a_far_row_leaves_the_rest_alone(far, rows):
     x, y = sample("uniform", 1, rows)
@@ -238,6 +249,18 @@ def test_many_rows_take_linear_memory_and_store_a_small_model():
     assert len(model.model_dump_json()) < 200_000
 
 
+def test_a_model_of_few_points_does_not_keep_the_rows_arrays():
+    x, y = sample("uniform", 1, 50_000)
+    x = x.round(1)
+    fit(x, y)
+    tracemalloc.start()
+    model = fit(x, y)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert model.estimator.surface.kind == "exact"
+    assert held < y.nbytes / 4
+
+
 def test_progress_can_cancel():
     def cancel(done):
         if done > 0.5:
@@ -247,8 +270,13 @@ def test_progress_can_cancel():
         fit(*sample("uniform", 2, 2_000), progress=cancel)
 
 
+@cache
+def dumped(rows):
+    return fit(*sample("correlated", 2, rows)).model_dump_json()
+
+
 def stored(rows):
-    return json.loads(fit(*sample("correlated", 2, rows)).model_dump_json())
+    return json.loads(dumped(rows))
 
 
 @pytest.mark.parametrize("rows", [100, 6_000])

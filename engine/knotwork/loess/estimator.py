@@ -52,7 +52,8 @@ class Exact(Record):
         return len(self.points)
 
     def fit_at(self, places: Matrix) -> Matrix:
-        return self._windows.fit_at(places, Run(), self._windows.sources(self.weight, self.total, self.noise))
+        sources = Sources(self._windows.boxes.size, self.points, self.weight, self.total, self.noise)
+        return self._windows.fit_at(places, Run(), sources)
 
     @cached_property
     def _windows(self) -> Windows:

@@ -9,7 +9,7 @@ from knotwork.estimator import Fitted, least_squares_metrics
 from knotwork.frame import Frame
 from knotwork.loess.estimator import Exact, Loess, bisquare
 from knotwork.loess.grid import Grid
-from knotwork.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE
+from knotwork.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE, Sources
 from knotwork.loess.knots import build_grid
 from knotwork.loess.points import Cloud, blocks, gather, learn_axes
 from knotwork.loess.windows import Windows, window_rows
@@ -51,15 +51,16 @@ class _Smoother:
     level: float
 
     def __call__(self, y: Vector, run: Run, robustness: Vector | None = None) -> _Smooth:
-        cloud, windows = self.cloud, self.windows
-        weights = self.weights
+        cloud, windows, weights = self.cloud, self.windows, self.weights
         if robustness is not None:
             weights = robustness if weights is None else weights * robustness
-        weight = cloud.counts if weights is None else cloud.pool(weights)
+        weight = cloud.counts if weights is None else cloud.pool(None, weights)
         noise = weight if robustness is None else cloud.pool(weights, robustness)
-        sources = windows.sources(weight, cloud.pool(weights, y, self.level), noise)
-        mean = self.level + sources.total.sum() / weight.sum()
-        tss = sum(_squares(y[part] - mean, weights, part) for part in blocks(len(y)))
+        sources = Sources(windows.boxes.size, cloud.points, weight, cloud.pool(weights, y, self.level), noise)
+        mean, tss = self.level + sources.total.sum() / weight.sum(), 0.0
+        for part in blocks(len(y)):
+            errors = y[part] - mean
+            tss += errors @ (errors if weights is None else errors * weights[part])
         surface: Exact | Grid
         if len(weight) > EXACT_POINTS and (built := build_grid(cloud, windows, sources, tss / weight.sum(), run)):
             surface, lowered = built
@@ -79,11 +80,11 @@ class _Smoother:
         edf, variance_df = np.sum(thread_map(evaluate, blocks(len(weight))), axis=0)
         return _Smooth(surface, fitted, edf, variance_df, lowered, tss)
 
-    def residuals(self, y: Vector, smooth: _Smooth, part: slice = slice(None)) -> Vector:
-        return y[part] - self.level - smooth.fitted.take(self.cloud.owner[part])
+    def residuals(self, y: Vector, smooth: _Smooth) -> Vector:
+        return y - self.level - self.cloud.spread(smooth.fitted)
 
     def rss(self, y: Vector, smooth: _Smooth) -> float:
-        return sum(_squares(self.residuals(y, smooth, part), self.weights, part) for part in blocks(len(y)))
+        return self.cloud.rss(self.weights, y, self.level, smooth.fitted)
 
 
 def fit_loess(spec: LoessSpec, frame: Frame, run: Run) -> Fitted[Loess]:
@@ -130,12 +131,8 @@ def _reweight(smoother: _Smoother, y: Vector, smooth: _Smooth, run: Run) -> tupl
             cutoff = 6 * typical
         robustness = bisquare(sizes, cutoff)
         smooth = smoother(y, run.part(step, _PASSES), robustness)
-        sizes = np.abs(smoother.residuals(y, smooth))
+        sizes = np.abs(residuals := smoother.residuals(y, smooth))
     # Pseudo-values: a response whose plain fit varies as the robust fit does.
     slope = 5 * robustness.mean() - 4 * np.sqrt(robustness).mean()
-    pseudo = y + smoother.residuals(y, smooth) * (robustness / slope - 1)
+    pseudo = y + residuals * (robustness / slope - 1)
     return smooth, smoother.rss(pseudo, smoother(pseudo, run.part(_PASSES - 1, _PASSES))), cutoff
-
-
-def _squares(errors: Vector, weights: Vector | None, part: slice) -> float:
-    return float(errors @ (errors if weights is None else errors * weights[part]))

@@ -12,6 +12,9 @@ from knotwork.loess.kernels import FIT, INFLUENCE, VARIANCE
 from knotwork.parallel import kernel, shares, thread_map
 from knotwork.records import Indices, Matrix, Record, StoredMatrix, StoredVector, Vector, read_only, require
 
+_Flat = tuple[Vector, Indices, Indices, Matrix]
+"""Every axis's knots end to end, where each axis starts, and what `_choose_stencils` gives."""
+
 
 class Grid(Record):
     kind: Literal["grid"] = "grid"
@@ -45,15 +48,13 @@ class Grid(Record):
     def fit_at(self, places: Matrix) -> Matrix:
         """The table of local fits, but for its last row."""
         places = np.ascontiguousarray(places) if self.rotation is None else self.rotation @ places
-        fits = np.empty((3, places.shape[1]))
-        thread_map(
-            lambda part: _interpolate(read_only(places), part.start, part.stop, *self._flat, self.values, fits),
-            shares(places.shape[1], 10_000),
-        )
+        fits, fixed = np.empty((3, places.shape[1])), (self._flat, self.values)
+        parts = shares(places.shape[1], 10_000)
+        thread_map(lambda part: _interpolate(read_only(places), part.start, part.stop, *fixed, fits), parts)
         return fits
 
     @cached_property
-    def _flat(self) -> tuple[Vector, Indices, Indices, Matrix]:
+    def _flat(self) -> _Flat:
         knots, ends = np.concatenate(self.knots), np.cumsum([0, *map(len, self.knots)])
         intervals = len(knots) + self.dimensions
         stencils, inverse = np.empty((intervals, 2), np.int64), np.zeros((intervals, 4))
@@ -85,19 +86,11 @@ def _choose_stencils(knots: Vector, ends: Indices, stencils: Indices, inverse: M
 
 
 @kernel
-def _interpolate(
-    places: Matrix,
-    start: int,
-    stop: int,
-    knots: Vector,
-    ends: Indices,
-    stencils: Indices,
-    inverse: Matrix,
-    values: Matrix,
-    fits: Matrix,
-) -> None:
-    axes = len(places)
-    weights, vertices, last_above = np.empty(4**axes), np.empty(4**axes, np.int64), np.zeros(axes, np.int64)
+def _interpolate(places: Matrix, start: int, stop: int, flat: _Flat, values: Matrix, fits: Matrix) -> None:
+    axes, (knots, ends, stencils, inverse) = len(places), flat
+    weights, vertices, last_above = np.empty(4**axes), np.empty(4**axes, np.int64), np.empty(axes, np.int64)
+    for axis in range(axes):
+        last_above[axis] = 0
     for column in range(start, stop):
         count, weights[0], vertices[0] = 1, 1.0, 0
         fit = variance = influence = 0.0
@@ -120,10 +113,8 @@ def _interpolate(
             for i in range(count - 1, -1, -1):  # each vertex so far splits in four, in place
                 so_far, vertex = weights[np.uint64(i)], vertices[np.uint64(i)] * (end - begin) + at - begin
                 for j in range(4):
-                    weight, corner = (
-                        so_far * numerators[j] * inverse[interval, j],
-                        np.uint64(vertex + min(j, width - 1)),
-                    )
+                    weight = so_far * numerators[j] * inverse[interval, j]
+                    corner = np.uint64(vertex + min(j, width - 1))
                     if axis < axes - 1:
                         weights[np.uint64(4 * i + j)], vertices[np.uint64(4 * i + j)] = weight, corner
                     else:

@@ -22,6 +22,9 @@ COLLINEAR = 1e-11
 _RIM = 1e-7  # a point this close to the rim is on it: rounding must not tell tied distances apart
 _BATCH = 256  # points whose terms stay in the fastest cache together
 _BUCKETS = 64
+_Scratch = tuple[Vector, Vector, Vector, Vector, Indices]
+_Window = tuple[float, float, float]
+"""One over the radius, the multiplier of a distance cubed, and the greatest squared distance."""
 
 # A kernel that only kernels call compiles faster without an entry from Python.
 _step = register_jitable(error_model="numpy", fastmath={"contract"})
@@ -73,22 +76,20 @@ def fit_places(
     boxes: Boxes,
     polynomial: Polynomial,
     rows: int,
-    stretch: float,
+    span: float,
     fits: Matrix,
 ) -> None:
     """Fill columns `start` to `stop` of the table `fits`. `stand_ins` of size 0 are not used."""
     axes, terms, box_count = len(places), len(polynomial.factors), len(boxes.rows)
     place, centre = np.empty(axes), np.empty(axes)
-    nearest, farthest = np.empty(box_count), np.empty(box_count)
-    values, tallies = np.empty(len(counts)), np.empty(len(counts) + _BUCKETS, np.int64)
+    nearest, farthest, stretch = np.empty(box_count), np.empty(box_count), math.sqrt(max(span, 1.0))
+    scratch = nearest, farthest, centre, np.empty(len(counts)), np.empty(len(counts) + _BUCKETS, np.int64)
     batch = np.empty((max(terms, axes + 1) + 3, _BATCH + boxes.size))
     moments, factor = np.empty((3, len(polynomial.pairs))), np.empty((terms + 2, terms))
     for column in range(start, stop):
         for axis in range(axes):
             place[axis] = places[axis, column]
-        radius = stretch * _radius(
-            place, sources.points, counts, boxes, rows, nearest, farthest, centre, values, tallies
-        )
+        radius = stretch * _radius(place, sources.points, counts, boxes, rows, scratch)
         unit, squared = 1 / radius if radius > 0 else 1.0, radius * radius
         # Where ties put every point on the rim, the tricube leaves none, and they count equally instead.
         for taper, limit in ((unit**3, squared * (1 - _RIM)), (0.0, squared * (1 + _RIM))):
@@ -114,23 +115,13 @@ def fit_places(
 
 
 @_step
-def _radius(
-    place: Vector,
-    points: Matrix,
-    counts: Vector,
-    boxes: Boxes,
-    rows: int,
-    nearest: Vector,
-    farthest: Vector,
-    centre: Vector,
-    values: Vector,
-    tallies: Indices,
-) -> float:
+def _radius(place: Vector, points: Matrix, counts: Vector, boxes: Boxes, rows: int, scratch: _Scratch) -> float:
     """The distance to the `rows`th nearest row.
 
     Also sets each box's `nearest` and `farthest` squared distance, and a `centre` for the polynomial: a point close
     to `place`, which keeps the normal equations well conditioned however far away the points are.
     """
+    nearest, farthest, centre, values, tallies = scratch
     closest = 0  # the radius lies between those of the boxes' nearest and farthest corners
     for box in range(len(nearest)):
         near = far = 0.0
@@ -197,29 +188,21 @@ def _select(values: Vector, tallies: Indices, size: int, rank: int) -> float:
 
 
 @_step
-def _load(
-    sources: Sources,
-    box: int,
-    place: Vector,
-    centre: Vector,
-    window: tuple[float, float, float],
-    batch: Matrix,
-    filled: int,
-) -> int:
-    """Append a box's points to `batch` and count them.
+def _load(sources: Sources, box: int, place: Vector, centre: Vector, window: _Window, batch: Matrix, at: int) -> int:
+    """Append a box's points to `batch` from column `at`, and count them.
 
     Its first rows are the polynomial's terms, and its last three the masses times the tricube.
     """
     unit, taper, limit = window
     size, last = min(sources.size, len(sources.weight) - box * sources.size), len(batch) - 1
     # Unsigned indices spare numba's test for negative ones, which would stop these loops vectorising.
-    source, target = np.uint64(box * sources.size), np.uint64(filled)
+    source, target = np.uint64(box * sources.size), np.uint64(at)
     for axis in range(len(place)):
-        at, middle = place[axis], centre[axis]
+        here, middle = place[axis], centre[axis]
         for i in range(np.uint64(size)):
             value = sources.points[axis, source + i]
             batch[axis + 1, target + i] = min(max((value - middle) * unit, -4.0), 4.0)  # finite beyond the rim
-            batch[0, target + i] = (value - at) * (value - at) + (batch[0, target + i] if axis else 0.0)
+            batch[0, target + i] = (value - here) * (value - here) + (batch[0, target + i] if axis else 0.0)
     for i in range(np.uint64(size)):
         squared = batch[0, target + i]
         cube = 1 - squared * math.sqrt(squared) * taper

@@ -42,6 +42,8 @@ def build_grid(cloud: Cloud, windows: Windows, sources: Sources, variance: float
             _place_knots(sample, ends.min(), ends.max(), max(3, math.ceil(steps * share)), _TAILS ** (1 / axes))
             for sample, ends, share in zip(turn @ cloud.sample, bounds, shares, strict=True)
         ]
+        if axes == 2 and cloud.counts.max() >= windows.rows:  # more axes would multiply the work too much
+            knots = list(map(_close_in, knots, turn @ cloud.points[:, cloud.counts.argmax()]))
         if math.prod(map(len, knots)) > most:
             break
         if axes == 1:
@@ -88,6 +90,12 @@ def _place_knots(sample: Vector, least: float, greatest: float, steps: int, most
     knots[nearest[counts > heap]] = levels[counts > heap]
     knots[[0, -1]] = least, greatest
     return np.unique(knots)
+
+
+def _close_in(knots: Vector, heap: float) -> Vector:
+    """Add knots ever closer to a heap that fills a window, since beside it windows shrink to nothing."""
+    numbers, offsets = np.arange(len(knots)), np.outer([-1, 1], [1 / 2, 1 / 4, 1 / 8, 1 / 16]).ravel()
+    return np.union1d(knots, np.interp(np.interp(heap, knots, numbers) + offsets, numbers, knots))
 
 
 def _refine(knots: Vector, most: int, spread: float, fit_at: FitAt, run: Run) -> tuple[Grid, bool] | None:

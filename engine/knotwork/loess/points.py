@@ -15,8 +15,8 @@ from knotwork.variables import Variable
 
 FARTHEST = 1e50
 """In scaled units. Farther coordinates are held here, so that their powers stay finite."""
-Owners = NDArray[np.uint32]
-_ONES = read_only(np.empty(0))  # stands for any number of them
+Order = NDArray[np.uint32]
+_NONE = np.empty(0)
 _SAMPLE = 4_000  # rows
 
 
@@ -34,15 +34,27 @@ class Cloud:
     points: Matrix
     """One row per axis."""
     counts: Vector
-    owner: Owners
-    """The point of each row."""
+    order: Order
+    """The rows of the first point, then those of the second, and so on."""
     sample: Matrix
     """The points of some rows, whatever order those came in."""
 
-    def pool(self, weights: Vector | None, y: Vector = _ONES, level: float = 0.0) -> Vector:
+    def pool(self, weights: Vector | None, y: Vector, level: float = 0.0) -> Vector:
         """The sum of weight × (y - level) at each point."""
-        weights = _ONES if weights is None else read_only(weights)
-        return read_only(_pool(self.owner, weights, read_only(y), level, np.empty(len(self.counts))))
+        sums, weights = np.zeros(len(self.counts)), _NONE if weights is None else weights
+        _walk(self.order, self.counts, read_only(weights), read_only(y), level, _NONE, sums)
+        return read_only(sums)
+
+    def rss(self, weights: Vector | None, y: Vector, level: float, fitted: Vector) -> float:
+        """The rows' squared error about `level` plus their point's fitted value."""
+        weights = read_only(_NONE if weights is None else weights)
+        return _walk(self.order, self.counts, weights, read_only(y), level, fitted, _NONE)
+
+    def spread(self, values: Vector) -> Vector:
+        """Each row's point's value."""
+        spread = np.empty(len(self.order))
+        spread[self.order] = values.repeat(self.counts.astype(np.intp))
+        return spread
 
 
 def blocks(count: int) -> list[slice]:
@@ -73,7 +85,11 @@ def _trimmed_axis(column: Vector) -> Axis:
 def scaled(columns: Sequence[Vector], axes: Sequence[Axis]) -> Matrix:
     places = np.empty((len(axes), len(columns[0])))
     for place, column, axis in zip(places, columns, axes, strict=True):
-        _scale(read_only(column), axis.origin, axis.unit, place)
+        with np.errstate(over="ignore"):
+            np.divide(np.subtract(column, axis.origin, out=place), axis.unit, out=place)
+    places.clip(-FARTHEST, FARTHEST, out=places)
+    places += 1 / FARTHEST  # this and its undoing tie values so close that their distance cubed is zero
+    places -= 1 / FARTHEST
     return places
 
 
@@ -82,46 +98,56 @@ def gather(columns: Sequence[Vector], axes: Sequence[Axis]) -> Cloud:
     strips = math.ceil((rows / box_size(*places.shape)) ** (1 / len(axes)))
     # Sorting keys that carry their row in the low bits is several times faster than an argsort.
     row_bits = (1 << rows.bit_length()) - 1
-    order, owner = np.empty(rows, np.int64), np.empty(rows, np.uint32)
-    _sort_keys(places, strips, row_bits, order.view(np.float64), order)
-    order.sort()
-    order &= row_bits
-    count = _number_points(places, order, owner)
+    keys = np.empty(rows, np.int64)
+    spare = keys.view(np.float64)  # all work is done in these two arrays, which end as the points and their counts
+    _sort_keys(places, strips, row_bits, spare, keys)
+    keys.sort()
+    keys &= row_bits
+    order = keys.astype(np.uint32)
+    for place in places:
+        for part in blocks(rows):
+            spare[part] = place.take(order[part])
+        place[:] = spare
     ranks = np.arange(min(rows, _SAMPLE)) * (math.sqrt(5) - 1) / 2 % 1  # these steps fall in with no regular design
-    sample = places.take(order[(ranks * rows).astype(np.intp)], axis=1)
-    # The points take the rows' room, by way of the order's, where the counts then stay.
-    points, counts = places.ravel()[: len(axes) * count].reshape(-1, count), order.view(np.float64)[:count]
+    sample = places.take((ranks * rows).astype(np.intp), axis=1)
+    count = _merge_ties(places, spare)
+    points = places.ravel()[: len(axes) * count].reshape(-1, count)
     for point, place in zip(points, places, strict=True):
-        counts[owner] = place
-        point[:] = counts
-    return Cloud(read_only(points), read_only(_pool(owner, _ONES, _ONES, 0.0, counts)), owner, sample)
+        point[:] = place[:count]
+    return Cloud(read_only(points), read_only(spare[:count]), order, sample)
 
 
 @kernel
-def _number_points(places: Matrix, order: Indices, owner: Owners) -> int:
-    count, before = 0, order[0]
-    for row in order:
+def _merge_ties(places: Matrix, counts: Vector) -> int:
+    """Move the distinct places to the front, and count them."""
+    last, counts[0] = 0, 1
+    for row in range(1, len(counts)):
         differs = False
         for axis in range(len(places)):
-            differs |= places[axis, row] != places[axis, before]
-        count, before = count + differs, row
-        owner[row] = count
-    return count + 1
+            differs |= places[axis, row] != places[axis, last]
+        last += differs
+        counts[last] = 1 if differs else counts[last] + 1
+        for axis in range(len(places)):
+            places[axis, last] = places[axis, row]
+    return last + 1
 
 
 @kernel
-def _pool(owner: Owners, weights: Vector, y: Vector, level: float, sums: Vector) -> Vector:
-    sums.fill(0.0)
-    for row in range(len(owner)):
-        sums[owner[row]] += (weights[row] if len(weights) else 1.0) * (y[row] - level if len(y) else 1.0)
-    return sums
-
-
-@kernel
-def _scale(column: Vector, origin: float, unit: float, out: Vector) -> None:
-    for row in range(len(column)):
-        place = min(max((column[row] - origin) / unit, -FARTHEST), FARTHEST)
-        out[row] = place + 1 / FARTHEST - 1 / FARTHEST  # ties values so close that their distance cubed is zero
+def _walk(order: Order, counts: Vector, w: Vector, y: Vector, level: float, fitted: Vector, sums: Vector) -> float:
+    """The rows' squared error. Adds each point's error to `sums`. The weights, `fitted` and `sums` may be empty."""
+    point, left, squares, batch = -1, 0.0, 0.0, np.empty((2, 1024))
+    for start in range(0, len(order), 1024):
+        rows = order[start : start + 1024]
+        for i in range(len(rows)):  # a loop this short waits for many scattered rows at once
+            batch[0, i], batch[1, i] = y[rows[i]], w[rows[i]] if len(w) else 1.0
+        for i in range(len(rows)):
+            if left == 0:
+                point, left = point + 1, counts[point + 1]
+            error = batch[0, i] - level - (fitted[point] if len(fitted) else 0.0)
+            squares, left = squares + batch[1, i] * error * error, left - 1
+            if len(sums):
+                sums[point] += batch[1, i] * error
+    return squares
 
 
 @kernel

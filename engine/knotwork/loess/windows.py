@@ -25,6 +25,8 @@ class Windows:
     boxes: Boxes
     span: float
     degree: int
+    rows: int
+    """In each window."""
 
     @classmethod
     def over(cls, points: Matrix, counts: Vector, span: float, degree: int) -> Self:
@@ -32,10 +34,7 @@ class Windows:
         starts = np.arange(0, len(counts), size)
         low, high = (bound.reduceat(points, starts, axis=1) for bound in (np.minimum, np.maximum))
         boxes = Boxes(size, low, high, np.linalg.norm(high - low, axis=0), np.add.reduceat(counts, starts).astype(int))
-        return cls(points, counts, boxes, span, degree)
-
-    def sources(self, weight: Vector, total: Vector, noise: Vector) -> Sources:
-        return Sources(self.boxes.size, self.points, weight, total, noise)
+        return cls(points, counts, boxes, span, degree, window_rows(int(boxes.rows.sum()), span))
 
     def stand_ins(self, sources: Sources) -> Sources | None:
         """For each box, a few stand-ins with the same moments as its points, up to the fourth."""
@@ -57,8 +56,7 @@ class Windows:
     def fit_at(self, places: Matrix, run: Run, sources: Sources, stand_ins: Sources | None = None) -> Matrix:
         """The table of local fits, with a column for each column of `places`."""
         count, polynomial = places.shape[1], _polynomial(len(places), self.degree)
-        rows, stretch = window_rows(int(self.boxes.rows.sum()), self.span), math.sqrt(max(self.span, 1))
-        visited = min(rows, len(self.counts)) + 4 * (self.boxes.size + len(self.boxes.rows))
+        visited = min(self.rows, len(self.counts)) + 4 * (self.boxes.size + len(self.boxes.rows))
         work = count * visited * (len(polynomial.pairs) + 10)
         tasks = 1 if work < _WORTH_THREADS else max(2 * CORES, math.ceil(work / _BETWEEN_REPORTS))
         step = max(1, math.ceil(count / tasks))
@@ -67,7 +65,7 @@ class Windows:
 
         def fit_some(start: int) -> None:
             run.report(start / count)
-            fit_places(read_only(places), start, min(start + step, count), *fixed, rows, stretch, fits)
+            fit_places(read_only(places), start, min(start + step, count), *fixed, self.rows, self.span, fits)
 
         thread_map(fit_some, range(0, count, step))
         # A window whose points lie close to a line or a curve would magnify the stand-ins' small error.

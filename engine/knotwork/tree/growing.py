@@ -19,8 +19,7 @@ _WORTH_THREADS = 40_000  # values
 def fit_tree(spec: TreeSpec, frame: Frame, run: Run) -> Fitted[Tree]:
     assert spec.cp is not None
     lists = _sorted_lists(frame, run.part(0, 4))
-    nodes = _grow(spec, spec.cp, frame, lists, run.part(1 / 3, 4 / 3))
-    tree = _as_tree(nodes, frame, lists, spec.cp)
+    tree = _as_tree(_grow(spec, spec.cp, frame, lists, run.part(1 / 3, 4 / 3)), frame, lists, spec.cp)
     metrics = least_squares_metrics(frame, tree.rss, tree.deviance[0], tree.leaves, tree.scale, tree.leaves)
     return Fitted(tree, metrics, spec)
 
