@@ -58,6 +58,7 @@ def main():
     edges = np.quantile(data["x"], np.linspace(0, 1, 6))
     bands = np.searchsorted(edges[1:-1], data["x"])
     print_header("fit", "seconds a fold", "pinball loss at 3%, 50%, 97%", "above the 97% curve, by fifth of x")
+    for name, (curves, seconds) in results.items():
         errors = data["y"].to_numpy()[:, None] - curves
         losses = ", ".join(f"{loss:.4f}" for loss in (errors * (PROBABILITIES - (errors < 0))).mean(axis=0))
         above = ", ".join(f"{np.mean(errors[bands == band, -1] > 0):.1%}" for band in range(5))
