@@ -187,6 +187,12 @@ def test_an_exact_line_stays_a_line(slope, way):
     assert not model.warnings
 
 
+@pytest.mark.parametrize("way", WAYS[:3])
+def test_three_rows_cannot_choose_a_bend(way):
+    for x, y in np.random.default_rng(0).random((10, 2, 3)):
+        assert fit({"x": x, "y": y}, **way).metrics.edf == pytest.approx(2, abs=1e-6)
+
+
 def test_a_search_that_ends_in_interpolation_says_so():
     x = np.linspace(0, 1, 30)
     model = fit({"x": x, "y": np.exp(3 * x)})

@@ -57,7 +57,7 @@ def _by_criterion(knots: Knots, criterion: str, run: Run) -> float:
         rises = before[0] - middle[0], after[0] - middle[0]
         if min(rises) > 0 and middle[0] - max(rises) < best[0]:
             best = min(best, _valley_floor(lambda place: measure(place)[0], [after, middle, before]))
-    return best[1]
+    return best[1] if len(knots.rows.x) > 3 else _STIFFEST  # three rows score the same at any stiffness
 
 
 def _valley_floor(score: Callable[[float], float], points: list[_Point]) -> _Point:
