@@ -29,6 +29,7 @@ def fit_as_given(spec: Spec, source: Source, run: Run) -> Model:
     formula = formula_of(spec)
     frame, rows = _training_rows(spec, suited(spec, source, run), run)
     _refuse_constants(frame)
+    _refuse_extreme_sizes(frame)
     run.report(0)
     fitted = _fit_method(spec, formula, frame, rows, run)
     return Model(
@@ -94,6 +95,13 @@ def _refuse_constants(frame: Frame) -> None:
         raise DataError("Only one row can be used, and a fit needs at least two.")
     if predictors and all(variable.low == variable.high for variable in predictors):
         raise DataError(f"{describe(predictors[0].node)} has the same value in every row, so it cannot predict.")
+
+
+def _refuse_extreme_sizes(frame: Frame) -> None:
+    response, weight = frame.response, len(frame) if frame.weights is None else float(frame.weights.sum())
+    size, spread = max(-response.low, response.high), response.high - response.low
+    if weight * size * size > 1e290 or (spread and min(weight, 1) * spread * spread < 1e-280):
+        raise DataError(f"{describe(response.node)} is too large or too small to square. Rescale it or the weights.")
 
 
 def _inputs(formula: Formula, frame: Frame) -> tuple[Input, ...]:

@@ -182,6 +182,7 @@ def test_adaptive_knots_beat_quantiles_on_a_sharp_feature(method, size):
         ("y ~ typo", {}, "row 8 holds 'n/a'"),
         ("y ~ log(few)", {}, r"log\(few\) is infinite or undefined in row 1"),
         ("y ~ factor(id)", {}, "too many digits"),
+        ("I(y / 1e200) ~ x", {}, "too small to square"),
         ("y ~ Few", {}, "Did you mean 'few'"),
         ("y ~ x", {"family": "poisson"}, "'y' must be zero or more for family 'poisson', but row"),
         ("few ~ x", {"family": "gamma"}, "above zero for family 'gamma', but row 1 has 0"),
