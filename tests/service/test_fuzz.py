@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import knotwork
 from knotwork_service.examples import FITS
-from tests.service.helpers import ROWS, refused
+from tests.service.helpers import ROWS, ok, refused
 
 fuzzing = settings(
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", 60)),
@@ -97,3 +97,10 @@ def test_an_import_whose_inputs_are_not_its_own_is_refused(api, name, change):
     model = json.loads(export(name))
     model["inputs"][0] |= change
     assert "not a valid model" in refused(api.post("/models", json=model), 422)
+
+
+def test_a_number_that_overflows_in_sql_is_refused(api):
+    model = json.loads(export("regression_spline"))
+    model["estimator"]["coefficients"][-2:] = 1e308, -1e308
+    ok(api.post("/models?name=huge", json=model))
+    assert "too large" in refused(api.get("/models/huge/export?format=sql"), 422)

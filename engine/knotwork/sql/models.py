@@ -22,6 +22,7 @@ _LINKS = {Gaussian: "{}", Binomial: "1e0 / (1e0 + EXP(-{}))"}
 
 
 @one_blas_thread()
+@np.errstate(all="ignore")  # a number that overflows is refused when it is written
 def to_sql(model: Model, dialect: Dialect = "standard", quantile: float | None = None) -> str:
     """The prediction, or one of the model's quantiles. It is NULL where `predict` gives none or refuses the row."""
     estimator, columns = model.estimator, Columns({each.name: each.type for each in model.inputs}, dialect)

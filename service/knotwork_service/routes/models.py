@@ -99,9 +99,11 @@ def _checked(exported: Any) -> Model:
         raise SpecError(f"This is not a valid model: its inputs and its variables disagree about {min(odd)!r}.")
     uses = partial(effects, options={"points": 2}), lambda model: anova([model, model]), selection_chart
     try:
-        for use in (Model.summary, input_columns, *uses):
-            with suppress(KnotworkError), np.errstate(all="ignore"):  # not every use suits every method
-                use(model)
+        with np.errstate(all="ignore"):
+            model.summary()
+            for use in (input_columns, *uses):
+                with suppress(KnotworkError):  # not every use suits every method
+                    use(model)
     except (ValueError, ArithmeticError, LookupError):
         raise SpecError("This is not a valid model: its numbers cannot have come from a fit.") from None
     return model
