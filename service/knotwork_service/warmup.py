@@ -34,6 +34,8 @@ def _run(calls: Iterable[dict[str, Any]]) -> list[knotwork.Model]:
         model.predict(call["data"])
         model.predict(call["data"], interval="confidence")
         model.summary()
+        if model.spec.method == "smoothing_spline":  # the only effects with a kernel of their own
+            knotwork.effects(model)
     return models
 
 
