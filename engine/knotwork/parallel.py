@@ -10,7 +10,7 @@ from threading import Lock
 from typing import Any, TypeVar, cast
 
 import numba
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -98,6 +98,8 @@ class _BlasLimit:
     def _set(self, counts: list[int]) -> None:
         for library, count in zip(self._libraries, counts, strict=True):
             library.set_num_threads(count)
+        # Otherwise only this thread could ever set it again. Our lock already keeps callers apart.
+        OpenBLASController.clear_controlling_thread()
 
 
 one_blas_thread = _BlasLimit()

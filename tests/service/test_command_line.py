@@ -147,3 +147,14 @@ import knotwork_service.server
 assert not {{"dask", "distributed"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_a_file_to_score_is_read_by_the_models_levels_and_keeps_its_empty_rows():
+    Path("cover.csv").write_text("cover,cost\n" + "None,1\nfull,5\n" * 3)
+    Path("new.csv").write_text("cover,note\nNone,a\n,\nNone,b\n")
+    run("fit", "cover.csv", "--formula", "cost ~ cover", "--out", "m.json")
+    assert pl.read_csv(io.StringIO(run("predict", "m.json", "new.csv")))["prediction"].round(9).to_list() == [
+        1,
+        None,
+        1,
+    ]

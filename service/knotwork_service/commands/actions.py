@@ -98,7 +98,7 @@ def predict(options: Options, settings: Settings) -> None:
             run.report(done)
 
     with drafting(options.get("out"), _inputs(options)) as draft:
-        rows, on_screen = _read(options, settings), not draft and sys.stdout.isatty()
+        rows, on_screen = _read(options, settings, model), not draft and sys.stdout.isatty()
         with _progress(settings, hidden=on_screen) as run:
             if draft:
                 write_frames(frames(rows, run), draft)
@@ -127,8 +127,10 @@ def _spec(options: Options) -> dict[str, Any]:
     return spec | _chosen(options, ["formula", "family", "weights"])
 
 
-def _read(options: Options, settings: Settings) -> Input:
-    rows = Input.open(options["rows"], ReadOptions(**_chosen(options, ReadOptions.model_fields)), settings.table_limits)
+def _read(options: Options, settings: Settings, to_score_with: Model | None = None) -> Input:
+    reading = ReadOptions(**_chosen(options, ReadOptions.model_fields))
+    reading = reading.to_score(to_score_with.inputs) if to_score_with else reading
+    rows = Input.open(options["rows"], reading, settings.table_limits)
     _say(f"Note: {note}" for note in rows.notes)
     return rows
 
