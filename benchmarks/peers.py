@@ -74,6 +74,7 @@ def fastloess_surface(columns: list[str], frame: pl.DataFrame) -> Timing:
 
 def sklearn_degrees(frame: pl.DataFrame) -> Timing:
     """In place of a deviance, the best degree's held-out mean squared error."""
+    from joblib.externals.loky import get_reusable_executor
     from sklearn.linear_model import LinearRegression
     from sklearn.model_selection import GridSearchCV, PredefinedSplit
     from sklearn.pipeline import make_pipeline
@@ -87,4 +88,5 @@ def sklearn_degrees(frame: pl.DataFrame) -> Timing:
         search = GridSearchCV(pipeline, grid, scoring="neg_mean_squared_error", cv=folds, refit=False, n_jobs=count)
         seconds, fit = best_time(partial(search.fit, x, y))
         timings.append((seconds, -fit.best_score_))
+    get_reusable_executor().shutdown()  # idle workers would hold this process open for five minutes
     return min(timings)

@@ -99,4 +99,10 @@ def _by_column(rule: FoldRule, name: str, table: Table, seed: int) -> Folds:
 
 
 def _ranks(values: Vector) -> Indices:
-    return np.searchsorted(np.unique(values), values)
+    distinct = np.unique(values)
+    if len(distinct) > 50:
+        return np.searchsorted(distinct, values)
+    ranks = np.zeros(len(values), np.uint8)
+    for value in distinct[1:]:  # for a few values, counting beats a search's mispredicted branches
+        ranks += values >= value
+    return ranks.astype(np.int64)

@@ -40,7 +40,7 @@ class Sums(NamedTuple):
 
     @property
     def mean(self) -> float:
-        return float(self.loss.sum() / self.weight.sum())
+        return float(sum(self.loss.tolist()) / sum(self.weight.tolist()))
 
     @property
     def se(self) -> float | None:

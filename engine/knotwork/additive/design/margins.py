@@ -108,8 +108,11 @@ class Polynomials(Record):
         return _widths(self.size)
 
     def fill(self, columns: Sequence[Vector], first: int, values: Values, starts: Starts) -> None:
-        for band, width in enumerate(self.widths):
-            values[band, :, :width] = 1
+        full, extra = divmod(self.size, LANES)
+        values[:full] = 1
+        for lane in range(extra):
+            values[full, :, lane] = 1
+        for band in range(len(starts)):
             starts[band] = first + band * LANES
         for factor in self.factors:
             x = columns[factor.variable]
