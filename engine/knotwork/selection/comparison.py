@@ -173,15 +173,16 @@ def _check_comparable(specs: Sequence[Spec], run: Run) -> None:
 def _frames(specs: Sequence[Spec], source: Source, run: Run) -> list[Frame | KnotworkError]:
     """Faults in the data are found once, on all rows. Specs with the same variables share the answer."""
     found: dict[Any, Frame | KnotworkError] = {}
-    for spec in specs:
-        if (uses := formula_of(spec).uses) not in found:
+    variables = [formula_of(spec).uses for spec in specs]
+    for spec, uses in zip(specs, variables, strict=True):
+        if uses not in found:
             try:
                 found[uses] = frame = _frame(spec, source, run)
                 if isinstance(spec, AdditiveSpec):
                     check_response(spec, frame)
             except KnotworkError as error:
                 found[uses] = error
-    return [found[formula_of(spec).uses] for spec in specs]
+    return [found[uses] for uses in variables]
 
 
 def _frame(spec: Spec, source: Source, run: Run) -> Frame:

@@ -4,7 +4,6 @@ The pass gives each batch's X'WX and X'Wy. A fold's are sums of those, and a pol
 uses their leading block.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -99,9 +98,11 @@ def _solve(products: Matrix, fold: Fold, sizes: Indices, run: Run) -> list[Outco
     total, weight = training[-1, -1], training[0, 0]
     errors = total - (effects**2).cumsum()
     sound = (inflation < _MOST_INFLATION) & (errors * _MOST_INFLATION > total)
+    usable = (sizes <= rank) & sound[last] & np.isfinite(losses).all(axis=1)
+    held_weights, weights, null_loss = held[:, 0, 0], training[0, :1], errors[0] / weight
     return [
-        Outcome(Sums(loss, held[:, 0, 0]), Sums.single(errors[size - 1], weight), size, errors[0] / weight)
-        if size <= rank and sound[size - 1] and math.isfinite(loss.sum())
+        Outcome(Sums(loss, held_weights), Sums(errors[size - 1 : size], weights), size, null_loss)
+        if is_usable
         else None
-        for size, loss in zip(sizes.tolist(), losses, strict=True)
+        for size, loss, is_usable in zip(sizes.tolist(), losses, usable.tolist(), strict=True)
     ]

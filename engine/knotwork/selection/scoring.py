@@ -35,6 +35,8 @@ class Sums(NamedTuple):
     @classmethod
     def joined(cls, parts: Iterable["Sums"]) -> "Sums":
         loss, weight = map(np.concatenate, zip(*parts, strict=True))
+        if len(loss) <= MOST_BATCHES:
+            return cls(loss, weight)
         pools = np.arange(len(loss)) % MOST_BATCHES
         return cls(np.asarray(np.bincount(pools, loss), float), np.asarray(np.bincount(pools, weight), float))
 

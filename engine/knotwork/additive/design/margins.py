@@ -236,13 +236,15 @@ def _stieltjes(x: Vector, centre: float, unit: float, degree: int) -> Matrix:
     recurrence = np.zeros((2, degree + 1))
     earlier, latest, earlier_norm, norm = np.zeros(len(x)), np.ones(len(x)), 1.0, 1.0
     for d in range(degree):
-        squares = moment = 0.0
         shift, keep, remove = recurrence[0, d], 1 / norm, norm / earlier_norm
-        for row in range(len(x)):  # the vectors are normalised as they are read, which saves a pass
-            u = (x[row] - centre) * (1 / unit)
-            value = earlier[row] = (u - shift) * keep * latest[row] - remove * earlier[row]
-            squares += value * value
-            moment += u * value * value
-        earlier, latest, earlier_norm, norm = latest, earlier, norm, np.sqrt(squares / len(x))
-        recurrence[0, d + 1], recurrence[1, d] = moment / squares, norm
+        squares, moments = np.zeros(256), np.zeros(256)  # one running total would make each row wait for the last
+        for start in range(0, len(x), 256):
+            own, old, last = x[start : start + 256], earlier[start:], latest[start:]
+            for row in range(len(own)):  # the vectors are normalised as they are read, which saves a pass
+                u = (own[row] - centre) * (1 / unit)
+                value = old[row] = (u - shift) * keep * last[row] - remove * old[row]
+                squares[row] += value * value
+                moments[row] += u * value * value
+        earlier, latest, earlier_norm, norm = latest, earlier, norm, np.sqrt(squares.sum() / len(x))
+        recurrence[0, d + 1], recurrence[1, d] = moments.sum() / squares.sum(), norm
     return recurrence[:, :degree]
