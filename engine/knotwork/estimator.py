@@ -70,6 +70,11 @@ def share_explained(residual: float, total: float) -> float | None:
     return 1 - residual / total if total > 0 else None
 
 
+def gaussian_misfit(rows: int, rss: float, log_weights: float) -> float:
+    """Minus twice the log-likelihood at the best scale. `log_weights` is their sum."""
+    return rows * (math.log(rss) + math.log(2 * math.pi / rows) + 1) - log_weights
+
+
 def least_squares_metrics(
     frame: Frame, rss: float, tss: float, edf: float, scale: float | None, leaves: int | None = None
 ) -> Metrics:
@@ -77,7 +82,7 @@ def least_squares_metrics(
     n, aic = len(frame), None
     if rss > 0:
         log_weights = 0.0 if frame.weights is None else float(np.log(frame.weights).sum())
-        aic = n * (math.log(rss) + math.log(2 * math.pi / n) + 1) - log_weights + 2 * (edf + 1)
+        aic = gaussian_misfit(n, rss, log_weights) + 2 * (edf + 1)
     r2 = share_explained(rss, tss)
     return Metrics(
         n=n,

@@ -148,9 +148,7 @@ def usable_rows(names: Iterable[str], weights: str | None, table: Table) -> tupl
     dropped = list(gaps.values())
     incomplete = int(np.logical_or.reduce(dropped).sum()) if gaps else 0
     if weights is not None:
-        values = weights_in(table, weights)
-        if (negative := np.flatnonzero(values < 0)).size:
-            raise DataError(f"Column {weights!r} is a negative weight in row {table.row_number(negative[0])}.")
+        values = checked_weights(table, weights)
         if not values.all():
             dropped.append(values == 0)
     kept = np.flatnonzero(~np.logical_or.reduce(dropped)) if dropped else None
@@ -159,6 +157,13 @@ def usable_rows(names: Iterable[str], weights: str | None, table: Table) -> tupl
 
 def weights_in(table: Table, name: str) -> Vector:
     return as_numbers(table[name], Node("name", name), table).values
+
+
+def checked_weights(table: Table, name: str) -> Vector:
+    weights = weights_in(table, name)
+    if (negative := np.flatnonzero(weights < 0)).size:
+        raise DataError(f"Column {name!r} is a negative weight in row {table.row_number(negative[0])}.")
+    return weights
 
 
 def _has_stray_words(node: Node, column: Column) -> bool:

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from knotwork.data import Table
 from knotwork.errors import DataError
-from knotwork.formula.expressions import as_numbers, describe
-from knotwork.formula.syntax import Node
+from knotwork.formula.expressions import describe
+from knotwork.frame import checked_weights
 from knotwork.parallel import kernel
 from knotwork.records import Mask, Notice, Record, Vector, read_only, require
 from knotwork.variables import LARGEST, Variable, refuse_infinite
@@ -118,9 +118,7 @@ def read_weights(name: str | None, table: Table, rows: NewRows) -> Vector:
     """A new observation has the weight that its row gives, or else 1."""
     if name is None or name not in table.names:
         return np.ones(rows.count)
-    weights = as_numbers(table[name], Node("name", name), table).values
-    if (negative := np.flatnonzero(weights < 0)).size:
-        raise DataError(f"Column {name!r} is a negative weight in row {table.row_number(negative[0])}.")
+    weights = checked_weights(table, name)
     return weights if rows.complete is None else weights[rows.complete]
 
 

@@ -55,6 +55,13 @@ class Solution:
         return 1 - self.penalty * self.covariance.diagonal()
 
 
+def intercept_only(size: int, intercept: float) -> Vector:
+    """The coefficients of a flat fit."""
+    coefficients = np.zeros(size)
+    coefficients[0] = intercept
+    return coefficients
+
+
 def penalised_solve(working: WorkingModel, penalty: Vector) -> Solution:
     """Minimise the working deviance + b'diag(penalty)b."""
     factor = cholesky(working.gram, penalty)

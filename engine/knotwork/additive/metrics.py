@@ -10,7 +10,7 @@ from knotwork.additive.solving import passes
 from knotwork.additive.solving.problem import Estimate, Problem
 from knotwork.additive.solving.restrictions import Unrestricted
 from knotwork.additive.training import Training, residuals, solve
-from knotwork.estimator import share_explained
+from knotwork.estimator import gaussian_misfit, share_explained
 from knotwork.families import Family, Gaussian
 from knotwork.families.family import Gamma, QuasiPoisson, Tweedie
 from knotwork.families.tally import Tally
@@ -71,7 +71,7 @@ def _minus_two_log_likelihood(family: Family, survey: passes.Survey, deviance: f
     if isinstance(family, QuasiPoisson) or (family.estimates_scale and deviance <= 0):
         return math.nan
     if isinstance(family, Gaussian):
-        return rows * (math.log(deviance) + math.log(2 * math.pi / rows) + 1) - 2 * survey.constant
+        return gaussian_misfit(rows, deviance, 2 * survey.constant)
     # R's AIC counts a Gamma row of weight w as w rows.
     tally = Tally(np.ones(1), np.array([survey.weight])) if isinstance(family, Gamma) else survey.tally
     return deviance / scale - 2 * (family.saturated(tally, scale) + survey.constant)

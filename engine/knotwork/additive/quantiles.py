@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from knotwork.additive.algebra import intercept_only
 from knotwork.additive.design.bands import Bands
 from knotwork.additive.solving.dispersion import Dispersion
 from knotwork.additive.solving.irls import iterate
@@ -75,7 +76,7 @@ def fit_quantiles(
     """`unit` is the size of a typical residual from the mean."""
     if unit <= 1e-12 * abs(problem.mean):
         return [QuantileCurve(mean.coefficients, True)] * len(probabilities)
-    origin = np.eye(1, problem.layout.size)[0] * mean.coefficients[0]
+    origin = intercept_only(problem.layout.size, mean.coefficients[0])
     rescale = partial(_rescaled, origin[0], unit, mean_weight)
     problem = replace(problem, rows=ChangedRows(problem.rows, rescale), mean=0, mean_offset=0)
     sample = ChangedRows(RowsInMemory(thinned(frame, LARGEST_SAMPLE, len(problem.rows))), rescale)

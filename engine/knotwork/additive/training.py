@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
+from knotwork.additive.algebra import intercept_only
 from knotwork.additive.design.bands import Design, size_of, whole_gram
 from knotwork.additive.design.margins import Margin
 from knotwork.additive.design.terms import Layout
@@ -26,7 +25,6 @@ from knotwork.formula.expressions import describe
 from knotwork.formula.terms import Component, Formula
 from knotwork.frame import Frame
 from knotwork.parallel import thread_map
-from knotwork.records import Vector
 from knotwork.run import Run
 from knotwork.spec import AdditiveSpec, GamSpec
 
@@ -132,7 +130,7 @@ def _mean_response(training: Training, survey: passes.Survey) -> float:
 
 def _shrinkage(training: Training, problem: Problem) -> Shrinkage:
     spec, design = training.spec, problem.layout.design
-    centre: Vector = problem.banded(np.eye(1, problem.layout.size)[0] * (problem.mean - problem.mean_offset))
+    centre = problem.banded(intercept_only(problem.layout.size, problem.mean - problem.mean_offset))
     sums = problem.rows.total(design, partial(passes.working_sums, design, Gaussian(), centre, [], None))
     gram, strength = problem.layout.constrain_both(whole_gram(sums.half_gram)), spec.strength or 0.0
     if spec.penalty == "ridge" and spec.family == "gaussian" and sums.deviance > 0:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
+from knotwork.additive.algebra import intercept_only
 from knotwork.additive.design.bands import PADDING, padded, whole_gram
 from knotwork.additive.design.margins import Polynomials
 from knotwork.additive.design.terms import Layout
@@ -75,7 +76,7 @@ def outcomes_from_sums(specs: Sequence[Spec], table: Table, folds: Folds, run: R
 def _products(layout: Layout, frame: Frame, run: Run, rows: Indices) -> Matrix:
     """[X r]'W[X r] over these rows, where r is the response less its mean and offsets."""
     batch = RowsInMemory(frame.take(rows), run.check_in)
-    centre = padded(np.eye(1, layout.design.size)[0] * frame.response.mean)
+    centre = padded(intercept_only(layout.design.size, frame.response.mean))
     sums = batch.total(layout.design, partial(passes.working_sums, layout.design, Gaussian(), centre, [], None))
     products = np.full((layout.size + 1,) * 2, sums.deviance)
     products[:-1, :-1] = layout.constrain_both(whole_gram(sums.half_gram))

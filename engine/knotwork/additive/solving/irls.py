@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from knotwork.additive.algebra import OVERFLOW, WorkingModel, find_aliased
+from knotwork.additive.algebra import OVERFLOW, WorkingModel, find_aliased, intercept_only
 from knotwork.additive.design.bands import PADDING, padded, whole_gram
 from knotwork.additive.solving import convergence, passes
 from knotwork.additive.solving.criteria import Criterion
@@ -31,7 +31,7 @@ def iterate(problem: Problem, start: Start | None = None) -> Estimate:
         task = partial(passes.working_sums, design, family, problem.banded(at.coefficients), rivals, correction)
         sums = problem.rows.total(design, task)
         if convergence.went_too_far(problem, sums, at.coefficients, last):
-            safe = last.working.origin if last else _intercept_only(problem)
+            safe = last.working.origin if last else _flat_fit(problem)
             at = replace(at, coefficients=(at.coefficients + safe) / 2)
             continue
         estimate = _improve(problem, at, sums, correction.trace if correction else 0)
@@ -47,15 +47,13 @@ def iterate(problem: Problem, start: Start | None = None) -> Estimate:
     return replace(convergence.without_a_wild_step(problem, last), converged=False)
 
 
-def _intercept_only(problem: Problem) -> Vector:
-    coefficients = np.zeros(problem.layout.size)
-    coefficients[0] = problem.family.link(np.array(problem.mean)) - problem.mean_offset
-    return coefficients
+def _flat_fit(problem: Problem) -> Vector:
+    return intercept_only(problem.layout.size, float(problem.family.link(np.array(problem.mean))) - problem.mean_offset)
 
 
 def _first_guess(problem: Problem) -> Start:
     """Least squares needs none. Otherwise one lightly smoothed fit to a blend of the response and its mean."""
-    origin, design = _intercept_only(problem), problem.layout.design
+    origin, design = _flat_fit(problem), problem.layout.design
     dispersion = problem.first_dispersion
     if problem.is_least_squares:
         return Start(origin, dispersion)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from knotwork.additive.algebra import Solution, WorkingModel, cholesky
+from knotwork.additive.algebra import Solution, WorkingModel, cholesky, intercept_only
 from knotwork.additive.solving.restrictions import Unrestricted
 from knotwork.records import Matrix, Vector
 
@@ -42,7 +42,7 @@ class Shrinkage(Unrestricted):
 
     def solve(self, working: WorkingModel, penalty: Vector) -> Solution:
         gram, values, vectors = self._centred_gram(working)
-        from_origin = working.origin - np.eye(len(penalty), 1)[:, 0] * working.origin[0]
+        from_origin = working.origin - intercept_only(len(penalty), working.origin[0])
         pull = self.from_standard.T @ (working.score + working.gram @ from_origin)
         correlations = pull[1:] - gram[0, 1:] * pull[0] / gram[0, 0]
         if self.lasso and self.strength > 0:
