@@ -246,6 +246,15 @@ def test_an_absent_column_is_an_error(absent, database):
             database.score(to_sql(model, dialect))
 
 
+def test_a_level_with_its_columns_name_is_not_taken_for_the_column(database):
+    training = {"treated": ["treated", "control"] * 2, "a */ b": [0.0, 0.0, 1.0, 2.0], "y": [3.0, 1.0, 4.0, 3.5]}
+    model = gam("y ~ treated + `a */ b`", training)
+    agrees(model, database, [{"treated": level, "a */ b": 1.0} for level in ("treated", "control")])
+    database.load([{"a */ b": 1.0}])
+    with pytest.raises(ERRORS, match="export with a dialect" if database.dialect == "mysql" else "(?i)column.*treated"):
+        database.score(to_sql(model))
+
+
 def test_booleans_held_as_numbers(database):
     agrees(gam("y ~ b + I(!b & z > 0)"), database, [{"b": b, "z": 1.0} for b in (0, 1, None)])
 
@@ -405,4 +414,5 @@ def test_other_dialects_parse_and_name_only_the_inputs(dialect):
 
 
 def test_sqlglot_is_imported_only_for_sql():
-    subprocess.run([sys.executable, "-c", "import knotwork, sys; assert 'sqlglot' not in sys.modules"], check=True)
+    script = "import knotwork.output.sql.forms, sys; assert 'sqlglot' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -4,11 +4,12 @@ A template is translated once and then filled in, so a large model never becomes
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
+from knotwork.methods.results import Input
 from knotwork.output.sql.text import LONGEST, number
 from knotwork.support.errors import LimitError, SpecError
 
@@ -94,10 +95,11 @@ class Database:
             return spelled
         # Some settings make a backslash escape a quote. A space keeps the two apart until RTRIM removes it.
         *heads, tail = re.split(r"(?<=\\)(?='|\Z)", level) if self.dialect == "postgres" else [level]
-        *heads, tail = (
-            _spelled(_sqlglot().exp.Literal.string(part), self.dialect) for part in (*(f"{h} " for h in heads), tail)
-        )
-        return "(" + "".join(f"RTRIM({head}) || " for head in heads) + tail + ")" if heads else self._hidden(tail)
+        trimmed = "".join(f"RTRIM({self._quoted(head + ' ')}) || " for head in heads)
+        return f"({trimmed}{self._quoted(tail)})" if heads else self._hidden(self._quoted(tail))
+
+    def _quoted(self, text: str) -> str:
+        return _spelled(_sqlglot().exp.Literal.string(text), self.dialect)
 
     def checked(self, sql: str) -> str:
         if len(sql) > self.longest:
@@ -109,16 +111,6 @@ class Database:
         return sql
 
 
-# SQLite, DuckDB and PostgreSQL read this. Elsewhere double quotes may make text, so it must not run at all.
-DEFAULT_ONLY = """CAST("abs"(0 /* Outside SQLite, DuckDB and PostgreSQL, export with a dialect. */) AS VARCHAR) = ''"""
-# The three share no exact collation. Where text compares loosely, this stops the query with its advice.
-EXACT_ONLY = (
-    "CAST(CASE WHEN SUBSTR({0}, 1, 0) || 'a' IN ('A', 'á') "
-    "THEN 'This column ignores case or accents. Export with a dialect.' END AS INTEGER) = 0"
-)
-# SQLite reads a quoted name that it cannot find as text. An overflow is the one error that the other two can parse.
-NOT_SQLITE = "CAST(1.5 AS INTEGER) = 2"
-STOP_IF = "ABS(-9223372036854775807 - {0} /* An integer overflow here means that a column is absent. */) = 0"
 _JSON_ROWS = "(SELECT {value} FROM JSON_TABLE(JSON_ARRAY({values}), '$[*]' COLUMNS (v DOUBLE PATH '$')) AS {name})"
 _ARRAY_ROWS = "(SELECT {value} FROM UNNEST([{values}]) AS {name})"
 _POSTGRES = Database(
@@ -159,7 +151,7 @@ _SQL_SERVER = Database(
 DATABASES: dict[Dialect, Database] = {
     "standard": Database(
         "postgres",
-        as_text="(CAST({0} AS VARCHAR) || '')",  # only SQLite drops a collation so, hence EXACT_ONLY
+        as_text="(CAST({0} AS VARCHAR) || '')",  # only SQLite drops a collation so, hence a safeguard
         as_number=_POSTGRES.as_number,
         is_no_number=_POSTGRES.is_no_number,
         stops_at_underflow=True,
@@ -219,6 +211,22 @@ DATABASES: dict[Dialect, Database] = {
     "sqlserver": _SQL_SERVER,
     "tsql": _SQL_SERVER,
 }
+
+
+def default_safeguards(inputs: Sequence[Input]) -> Iterator[str]:
+    """Tests that never hold. The default dialect does not know where it will run, and these stop it where it errs."""
+    default, sqlite = DATABASES["standard"], DATABASES["sqlite"]
+    # Outside the three, double quotes may make text.
+    yield """CAST("abs"(0 /* Outside SQLite, DuckDB and PostgreSQL, export with a dialect. */) AS VARCHAR) = ''"""
+    # In SQLite they do for an absent column, and backticks do not. Only the other two nest comments, and so skip these.
+    names = ", ".join(sqlite.name(each.name) for each in inputs if not re.search(r"/\*|\*/", each.name))
+    yield f"0 /* /* SQLite must find these columns. */ * (0 IN ({names})) */* 1 /**/ + 0 = 1"
+    # The three share no exact collation.
+    for text in (default.as_text.format(default.name(each.name)) for each in inputs if each.type == "category"):
+        yield (
+            f"CAST(CASE WHEN SUBSTR({text}, 1, 0) || 'a' IN ('A', 'á') "
+            "THEN 'This column ignores case or accents. Export with a dialect.' END AS INTEGER) = 0"
+        )
 
 
 def _sqlglot() -> Any:

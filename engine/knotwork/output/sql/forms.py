@@ -10,7 +10,7 @@ from knotwork.frames.variables import LARGEST
 from knotwork.methods.distributional.estimator import Distributional
 from knotwork.models.model import Model
 from knotwork.output.sql.columns import Operand
-from knotwork.output.sql.dialects import DATABASES, DEFAULT_ONLY, EXACT_ONLY, NOT_SQLITE, STOP_IF, Database, Dialect
+from knotwork.output.sql.dialects import DATABASES, Database, Dialect, default_safeguards
 from knotwork.output.sql.expressions import Expressions
 from knotwork.output.sql.text import bounded, by_interval, case, exponential, joined, polynomial, unless
 from knotwork.support.closed_form import (
@@ -66,18 +66,8 @@ def _form(model: Model, quantile: float | None, parameter: str | None) -> Form:
 def _sql(model: Model, database: Database, form: Form) -> str:
     writer = _Writer(model, database)
     value = database.double(writer.write(form).sql)
-    return database.checked(unless([*_safeguards(model, database), *writer.faults()], value))
-
-
-def _safeguards(model: Model, database: Database) -> Iterator[str]:
-    """The default dialect does not know where it will run."""
-    if database.is_default:
-        yield DEFAULT_ONLY
-        texts = [(each, database.as_text.format(database.name(each.name))) for each in model.inputs]
-        names = [(each.name, text) for each, text in texts if each.name not in (each.levels or ())]
-        absences = [(f"{text} = {database.literal(name)}", "1") for name, text in names]
-        yield STOP_IF.format(case([(NOT_SQLITE, "0"), *absences], "0"))
-        yield from (EXACT_ONLY.format(text) for each, text in texts if each.type == "category")
+    safeguards = default_safeguards(model.inputs) if database.is_default else ()
+    return database.checked(unless([*safeguards, *writer.faults()], value))
 
 
 @dataclass(frozen=True)
