@@ -260,6 +260,37 @@ def test_a_few_numbers_among_words_are_labels_and_many_are_warned_of():
     assert "'power'" in warning.message
 
 
+def with_a_curve(rows):
+    rng = np.random.default_rng(14)
+    x, z = rng.uniform(-1, 1, (2, rows))
+    return {"x": x, "z": z, "y": (truth := 2 * np.sin(3 * x) + z) + rng.normal(0, 0.5, rows)}, truth
+
+
+@pytest.mark.parametrize(("value", "cap"), [(999, "pmin"), (-9999, "pmax"), (1e12, "pmin")])
+@pytest.mark.parametrize("searched", [1000, 200], ids=["whole", "sample"])
+def test_a_wild_response_is_capped(value, cap, searched, monkeypatch):
+    monkeypatch.setattr("knotwork.search.sample.SAMPLE_ROWS", searched)
+    rows, truth = with_a_curve(1000)
+    edge = rows["y"][1:].max() if value > 0 else rows["y"][1:].min()
+    rows["y"][0] = value
+    model = knotwork.fit(AUTO, rows)
+    assert error(model, rows, truth) < 0.1
+    assert (model.response.node.word, model.metrics.n) == (cap, 1000)
+    assert (model.response.high if value > 0 else model.response.low) == pytest.approx(edge)
+    assert [each.code for each in model.warnings] == ["wild_response"]
+    np.testing.assert_allclose(knotwork.fit(model.spec, rows).predict(rows).prediction, model.predict(rows).prediction)
+
+
+def test_large_responses_that_have_a_reason_are_kept():
+    rows, truth = with_a_curve(1000)
+    is_rare = np.arange(1000) < 6
+    model = knotwork.fit(AUTO, rows | {"rare": is_rare, "y": rows["y"] + 500 * is_rare})
+    assert model.predict({"x": [0], "z": [0], "rare": [True]}).prediction == pytest.approx([500], rel=0.01)
+    years = np.append(1000, np.ones(999))
+    counts = np.random.default_rng(15).poisson(years * np.exp(1 + truth / 4))
+    assert knotwork.fit(AUTO | {"exposure": "years"}, rows | {"years": years, "y": counts}).response.name == "y"
+
+
 def test_a_lone_event_is_no_leak():
     rows = dict(zip("ab", np.random.default_rng(0).normal(size=(2, 150)), strict=True))
     model = knotwork.fit(AUTO, rows | {"y": np.arange(150) == np.argsort(rows["a"])[2]})

@@ -11,13 +11,12 @@ from knotwork.methods.results import LeftOut
 from knotwork.models.model import Model
 from knotwork.search.features import Feature
 from knotwork.search.sample import Sample
-from knotwork.search.screening import binned
-from knotwork.support.records import Notice, Vector
+from knotwork.search.screening import explained
+from knotwork.support.records import Notice
 from knotwork.tables.table import Table
 
 _ROWS_FOR_IMPORTANCE = 10_000
 _GIVES_AWAY = 0.985  # of the variance of the response's ranks
-_BINS = 64
 
 
 def importance(model: Model, table: Table) -> dict[str, float]:
@@ -45,25 +44,22 @@ def unread(sample: Sample) -> Iterator[Notice]:
         yield Notice(code="unreadable", message=f"The search could not use {names}. {faults[0].message}")
 
 
+def wild_response(y: str, sample: Sample) -> Iterator[Notice]:
+    if sample.left_side.kind == "call":
+        message = (
+            f"Column {y!r} has a few values ten times as far out as all the rest, which would drown every effect, so "
+            f"the model is of {sample.left_side.text}. If they are real, put the column back in the formula."
+        )
+        yield Notice(code="wild_response", message=message)
+
+
 def leaks(y: str, sample: Sample) -> Iterator[Notice]:
     """A lone column has no others to be measured against, and may well be a precise one."""
     ranks = scipy.stats.rankdata(sample.table[y].values)
-    ranks = (ranks - ranks.mean()) / ranks.std()
     for feature in sample.features if sample.features[1:] else ():
-        if _explained(feature, ranks) > _GIVES_AWAY:
+        if explained(feature, ranks) > _GIVES_AWAY:
             message = (
                 f"{feature.variable.name} alone all but gives {y} away. If it is not known when a prediction is "
                 f"needed, leave {feature.column} out of x."
             )
             yield Notice(code="leak", message=message)
-
-
-def _explained(feature: Feature, standard: Vector) -> float:
-    """The share of the variance, by a mean for each level or bin, adjusted for their number; or by one threshold."""
-    bins, rows = binned(feature, _BINS), len(standard)
-    counts = np.bincount(bins)
-    left = rows - (np.bincount(bins, standard) ** 2 / np.maximum(counts, 1)).sum()
-    by_bins = 1 - left / spare if 2 * (spare := rows - np.count_nonzero(counts)) > rows else 0
-    below = np.flatnonzero(np.diff(feature.x[feature.order])) + 1
-    by_threshold = np.cumsum(standard[feature.order])[below - 1] ** 2 / (below * (rows - below))
-    return float(max(by_bins, by_threshold.max(initial=0)))

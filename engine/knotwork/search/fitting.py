@@ -1,22 +1,23 @@
 """From an automatic spec to a fitted `gam`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from knotwork.expressions.evaluation import asks_for_gaps
 from knotwork.expressions.syntax import Node
 from knotwork.families.distribution import Distribution
 from knotwork.models.fitting import fit_as_given
 from knotwork.models.model import Model
-from knotwork.search.account import importance, leaks, left_out, unread
+from knotwork.search.account import importance, leaks, left_out, unread, wild_response
 from knotwork.search.candidates import Candidate, Prior, Terms, call_of
 from knotwork.search.features import Feature, gaps_of
 from knotwork.search.response import gam_spec, with_main_effects
 from knotwork.search.rounds import Search
 from knotwork.search.sample import Sample, read_sample
 from knotwork.search.working import Effect, WorkingModel
-from knotwork.specs.methods import AutoSpec
+from knotwork.specs.methods import AutoSpec, GamSpec
 from knotwork.support.errors import LimitError
 from knotwork.support.run import Run
 from knotwork.tables.stream import Stream
@@ -29,17 +30,19 @@ def fit_by_search(spec: AutoSpec, stream: Stream, run: Run) -> Model:
     family, searches = with_main_effects(spec, sample, run.part(0.25, 5))
     for place, search in enumerate(searches):
         search.refine(run.part(0.5, 2).part(place, len(searches)))
-    first, distribution = searches[0].model, gam_spec(spec, family).distribution
+    spec_with = partial(gam_spec, spec, sample, family)
+    first, distribution = searches[0].model, spec_with().distribution
     terms = _merged(searches)
     terms |= _gap_terms(terms, sample, first)
     # Such a family was searched as the simpler one that stands in for it, whose scale is not its own.
     scale = None if isinstance(distribution, Distribution) and not distribution.has_classes else first.scale
     calls = [call_of(each, terms[each], scale) for each in sorted(terms, key=lambda each: each.kind)]
-    model, too_large = _fit_with_groups(spec, family, calls, _groups(searches), stream, run.part(3, 4))
+    model, too_large = _fit_with_groups(spec_with, calls, _groups(searches), stream, run.part(3, 4))
+    leaked = leaks(spec.y, sample) if model.inputs else ()
     account = {
         "importance": importance(model, sample.table),
         "left_out": left_out(model, sample, too_large),
-        "warnings": (*(leaks(spec.y, sample) if model.inputs else ()), *unread(sample), *model.warnings),
+        "warnings": (*wild_response(spec.y, sample), *leaked, *unread(sample), *model.warnings),
     }
     return model.model_copy(update=account)
 
@@ -51,14 +54,14 @@ def _groups(searches: Sequence[Search]) -> list[Feature]:
 
 
 def _fit_with_groups(
-    spec: AutoSpec, family: str, calls: list[Node], groups: list[Feature], stream: Stream, run: Run
+    spec_with: Callable[[list[Node]], GamSpec], calls: list[Node], groups: list[Feature], stream: Stream, run: Run
 ) -> tuple[Model, list[Feature]]:
     """And those that it had to do without. Only the fit sees all their levels, and knows what each costs."""
     for count in range(len(groups), 0, -1):
         random = [Node("call", "re", (each.variable.node,)) for each in groups[:count]]
         with suppress(LimitError):
-            return fit_as_given(gam_spec(spec, family, calls + random), stream, run), groups[count:]
-    return fit_as_given(gam_spec(spec, family, calls), stream, run), groups
+            return fit_as_given(spec_with(calls + random), stream, run), groups[count:]
+    return fit_as_given(spec_with(calls), stream, run), groups
 
 
 def _merged(searches: Sequence[Search]) -> Terms:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from knotwork.expressions.evaluation import looks_like_a_value, subject_of
+from knotwork.expressions.evaluation import as_numbers, evaluate, looks_like_a_value, subject_of
 from knotwork.expressions.syntax import Node
 from knotwork.families.binomial import Binomial
 from knotwork.families.classes import Ordinal
@@ -30,9 +30,9 @@ _CLEARLY_WORSE = 1.05
 _SEARCHED_CLASSES = 8
 
 
-def gam_spec(spec: AutoSpec, family: str, terms: Sequence[Node] = ()) -> GamSpec:
+def gam_spec(spec: AutoSpec, sample: Sample, family: str, terms: Sequence[Node] = ()) -> GamSpec:
     offsets = (Node("call", "offset", (use.node,)) for use in formula_of(spec).offsets)
-    formula = f"{Node('name', spec.y).text} ~ {' + '.join(node.text for node in (*terms, *offsets)) or 1}"
+    formula = f"{sample.left_side.text} ~ {' + '.join(node.text for node in (*terms, *offsets)) or 1}"
     fields = {"family": family, "event": spec.event, "weights": spec.weights, "missing": "effect"}
     return GamSpec.from_user({"formula": formula, **fields})
 
@@ -51,7 +51,7 @@ def with_main_effects(spec: AutoSpec, sample: Sample, run: Run) -> tuple[str, li
     """
 
     def begun(family: str, step: int) -> tuple[str, list[Search]]:
-        models, predictors = _working_models(gam_spec(spec, family), sample)
+        models, predictors = _working_models(gam_spec(spec, sample, family), sample)
         room = Room(_DEFAULT_INTERACTIONS if spec.interactions is None else spec.interactions, run.limits, predictors)
         searches = [Search(model, sample.features, room) for model in models]
         for place, search in enumerate(searches):
@@ -75,7 +75,7 @@ def _suggested(spec: AutoSpec, sample: Sample) -> str:
     column = sample.response
     if column.levels and not column.declared and None not in map(parse_number, column.levels):
         column = column.read_as("number")
-    values = np.unique(y := column.values)
+    values = np.unique(column.values)
     is_zero_or_one = values.tolist() == [0, 1] and spec.exposure is None
     if spec.event is not None or is_zero_or_one or (column.levels and len(values) == 2):
         return "binomial"
@@ -90,7 +90,7 @@ def _suggested(spec: AutoSpec, sample: Sample) -> str:
         return "gaussian"
     if values[0] <= _LEAST_COUNT and not (values % 1).any():
         return "poisson"
-    y = y / values[-1]
+    y = as_numbers(evaluate(sample.left_side, sample.table), sample.left_side, sample.table).values / values[-1]
     if spec.exposure is None and not (y.std() > _VARIED * y.mean() and scipy.stats.skew(y) > _SKEWED):
         return "gaussian"
     return "gamma" if values[0] else "tweedie"

@@ -6,9 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from knotwork.expressions.syntax import Node
 from knotwork.frames.frame import usable_rows
 from knotwork.methods.results import LeftOut
 from knotwork.search.features import Feature, read_features
+from knotwork.search.wild import capped
 from knotwork.specs.base import needs_of
 from knotwork.specs.methods import AutoSpec
 from knotwork.support.errors import DataError
@@ -29,6 +31,8 @@ class Sample:
     """Usable rows only."""
     response: Column
     """Also with the extremes and the rare labels of all other rows, which the family must allow."""
+    left_side: Node
+    """Of the formula: the response, with any wild values capped."""
     features: list[Feature]
     left_out: list[LeftOut]
 
@@ -51,13 +55,12 @@ def read_sample(spec: AutoSpec, stream: Stream, run: Run) -> Sample:
     whole = (sampled(partial(_with_extremes, share, spec.y), own) if share < 1 else table)[spec.y]
     if share < 1 and spec.family in (None, "binomial") and spec.exposure is None and len(np.unique(whole.values)) <= 2:
         # Taking more of a rare event moves only the intercept of a logistic model (Prentice and Pyke 1979).
-        response = table[spec.y].as_category()
-        counts = np.bincount(response.values.astype(np.intp))
+        labels = table[spec.y].as_category()
+        counts = np.bincount(labels.values.astype(np.intp))
         if (rare := (len(table) - counts.max() + 1) / len(table)) < _RARE:
-            table = sampled(
-                partial(_with_events, share, share * _RARE / rare, spec.y, response.levels[counts.argmax()])
-            )
-    return Sample(table, whole, *read_features(table, names, share))
+            table = sampled(partial(_with_events, share, share * _RARE / rare, spec.y, labels.levels[counts.argmax()]))
+    features, left_out = read_features(table, names, share)
+    return Sample(table, whole, capped(spec, table, whole, features), features, left_out)
 
 
 def _taken(excerpt: Callable[[Table], Indices], table: Table) -> Table:
@@ -71,7 +74,7 @@ def _evenly(share: float, table: Table) -> Indices:
 def _with_extremes(share: float, y: str, table: Table) -> Indices:
     present = np.flatnonzero(~np.isnan(table[y].values))
     firsts = present[np.unique(table[y].values[present], return_index=True)[1]]
-    return np.union1d(_evenly(share, table), np.append(firsts[:MOST_CLASSES], firsts[-1:]))
+    return np.union1d(_evenly(share, table), np.append(firsts[:MOST_CLASSES], firsts[-MOST_CLASSES:]))
 
 
 def _with_events(share: float, of_events: float, y: str, usual: str, table: Table) -> Indices:

@@ -17,7 +17,7 @@ _WAVES = 4  # on each side of a pair
 _FEWEST_ROWS = 10  # on either side of a threshold
 
 
-def binned(feature: Feature, bins: int) -> Indices:
+def _binned(feature: Feature, bins: int) -> Indices:
     return feature.codes if feature.levels else feature.codes.astype(np.intp) * bins // (int(feature.codes.max()) + 1)
 
 
@@ -25,9 +25,20 @@ def promise(feature: Feature, score: Vector, information: Vector) -> tuple[float
     """Roughly what its own term would gain: as a line or a few steps, and as many steps."""
     line = feature.line - np.average(feature.line, weights=information)
     sums = [(np.array([line @ score]), np.array([line**2 @ information]))]
-    sums += [(np.bincount(own := binned(feature, bins), score), np.bincount(own, information)) for bins in (3, 10, 50)]
+    sums += [(np.bincount(own := _binned(feature, bins), score), np.bincount(own, information)) for bins in (3, 10, 50)]
     *coarse, fine = (float(gains(_SIGNALS[:, None] / own.max(), pull, own).sum(axis=1).max()) for pull, own in sums)
     return max(coarse), fine
+
+
+def explained(feature: Feature, y: Vector) -> float:
+    """The share of y's variance, by a mean for each level or bin, adjusted for their number; or by one threshold."""
+    bins, rows, standard = _binned(feature, 64), len(y), (y - y.mean()) / y.std()
+    counts = np.bincount(bins)
+    left = rows - (np.bincount(bins, standard) ** 2 / np.maximum(counts, 1)).sum()
+    by_bins = 1 - left / spare if 2 * (spare := rows - np.count_nonzero(counts)) > rows else 0
+    below = np.flatnonzero(np.diff(feature.x[feature.order])) + 1
+    by_threshold = np.cumsum(standard[feature.order])[below - 1] ** 2 / (below * (rows - below))
+    return float(max(by_bins, by_threshold.max(initial=0)))
 
 
 def promising_pairs(features: Sequence[Feature], score: Vector, information: Vector) -> list[tuple[Feature, ...]]:
