@@ -11,7 +11,6 @@ import scipy
 from knotwork.design import kernels
 from knotwork.design.bands import Banded, BandedBasis, Bands, Forms, size_of
 from knotwork.design.design import Design, Gram, constraint_of
-from knotwork.design.kernels import LANES
 from knotwork.design.term import Term
 from knotwork.solver.arrow import ArrowInformation, ArrowInverse, ArrowRoot, Layout
 from knotwork.solver.coupling import Blocks, Coupling
@@ -20,6 +19,7 @@ from knotwork.solver.information import Factor, StoredFactor
 from knotwork.solver.objective import Sensitivity
 from knotwork.support.parallel import CORES
 from knotwork.support.records import Indices, Matrix, Sparse, Vector, require
+from knotwork.support.simd import LANES
 from knotwork.support.supervision import reserve
 
 _WORTH_ELIMINATING = 150  # coefficients

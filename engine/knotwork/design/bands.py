@@ -9,12 +9,13 @@ import scipy
 from numpy.typing import NDArray
 
 from knotwork.design import kernels
-from knotwork.design.kernels import LANES, Starts, Values
+from knotwork.design.kernels import Starts, Values
 from knotwork.design.margins import Margin
 from knotwork.support.algebra import consecutive
 from knotwork.support.errors import LimitError
 from knotwork.support.parallel import shares, thread_map
 from knotwork.support.records import Indices, Matrix, Sparse, Vector
+from knotwork.support.simd import LANES
 from knotwork.support.supervision import check_in, reserve
 
 MOST_DENSE = 30_000
@@ -44,7 +45,7 @@ class Bands(NamedTuple):
 
     def add_transposed(self, vector: Vector, out: Banded) -> None:
         """out += X.T @ vector"""
-        kernels.add_transposed(self.values, self.starts, vector, out)
+        kernels.add_transposed(*self, vector, out)
 
     def add_gram(self, weights: Vector, out: Banded) -> None:
         """out += X.T @ diag(weights) @ X"""
@@ -117,8 +118,6 @@ class BandedBasis:
             yield slice(start, start + count), own, bands
 
     def bands(self, columns: Sequence[Vector], rows: int, used: Bands | None = None) -> Bands:
-        if used:
-            used.values.fill(0)
         bands = used or _blank(self.widths, rows)
         for margins, place, own in zip(self.blocks, self.places, self.bands_of, strict=True):
             _fill(margins, columns, place.start, bands.values[own], bands.starts[own])

@@ -2,7 +2,8 @@
 
 A row of the design is a few bands. Band `b` of row `r` holds `values[b, r, :]` in the four columns from
 `starts[b, r]`; only the first `widths[b]` of these can be non-zero. Four doubles fill one SIMD register.
-Vectors and matrices that bands index into are padded by three columns.
+Vectors and matrices that bands index into are padded by three columns. A kernel that fills bands overwrites
+what it filled before, and leaves the other lanes at zero.
 """
 
 from typing import Any
@@ -10,68 +11,72 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knotwork.support.parallel import intrinsic, kernel
+from knotwork.support.parallel import kernel, subroutine
 from knotwork.support.records import Indices, Matrix, Vector
+from knotwork.support.simd import LANES, add_scaled, lane_sum, load, multiply_add, scaled, spread, store
 
-LANES = 4
 Values = NDArray[np.float64]
 Starts = NDArray[np.uint32]
 _BLOCK = 256  # rows whose bands stay in the fastest cache while every pair of them is visited
-
-
-def _add_scaled_intrinsic(typing_context: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
-    """`target.flat[at : at + 4] += factor * source.flat[start : start + 4]`, as one SIMD instruction.
-
-    numba does not vectorise so short a loop by itself, and this makes X'WX 2.5 times faster.
-    """
-    from llvmlite import ir
-    from numba import types
-
-    quad = ir.VectorType(ir.DoubleType(), LANES)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def address(array: int) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, args[array]).data
-            return builder.bitcast(builder.gep(data, [args[array + 1]]), quad.as_pointer())
-
-        factors = ir.Constant(quad, None)
-        for lane in range(LANES):
-            factors = builder.insert_element(factors, args[2], ir.IntType(32)(lane))
-        scaled = builder.fmul(factors, builder.load(address(3), align=8), flags=["contract"])
-        total = builder.fadd(builder.load(address(0), align=8), scaled, flags=["contract"])
-        builder.store(total, address(0), align=8)
-
-    return types.void(target, types.int64, types.float64, source, types.int64), generate
-
-
-add_scaled: Any = intrinsic(_add_scaled_intrinsic)
+_SLAB = 8  # bands whose rows of a matrix stay in cache while every row of the design is visited
 
 
 @kernel
 def spline_bands(x: Vector, pieces: Matrix, table: Values, first: int, values: Values, starts: Starts) -> None:
     """`pieces` has rows: lower edge (padded with NaN to a power of two), origin, 1 / length, first column."""
-    rows, (_, bands, order, _) = len(x), table.shape
+    rows, (count, bands, order, _) = len(x), table.shape
     piece = starts[0]
-    piece[:] = 0
-    step = np.uint32(pieces.shape[1] // 2)
-    while step:  # a binary search without branches, on all rows in step
-        for row in range(rows):
-            piece[row] += step * np.uint32(x[row] >= pieces[0, piece[row] + step])
-        step = np.uint32(step // 2)
+    _find_pieces(x, pieces[0], count, piece)
     for band in range(bands - 1, -1, -1):  # band 0 goes last, since its starts hold the pieces until then
         for row in range(rows):
             at = piece[row]
-            local, power = (x[row] - pieces[1, at]) * pieces[2, at], 1.0
-            for degree in range(order):
-                add_scaled(
-                    values,
-                    (band * rows + row) * LANES,
-                    power,
-                    table,
-                    ((at * bands + band) * order + degree) * LANES,
-                )
-                power *= local
+            local, powers = spread((x[row] - pieces[1, at]) * pieces[2, at]), (at * bands + band) * order
+            # A constant order lets the cubic's loop unroll.
+            own = _horner(table, powers, 4, local) if order == 4 else _horner(table, powers, order, local)
+            store(values, (band * rows + row) * LANES, own)
             starts[band, row] = first + band * LANES + np.int64(pieces[3, at])
+
+
+@subroutine(forceinline=True)
+def _horner(table: Values, first: int, order: int, x: Any) -> Any:
+    total = load(table, (first + order - 1) * LANES)
+    for power in range(order - 2, -1, -1):
+        total = multiply_add(total, x, load(table, (first + power) * LANES))
+    return total
+
+
+@subroutine(error_model="numpy")
+def _find_pieces(x: Vector, edges: Vector, count: int, piece: Starts) -> None:
+    """An even grid brings each row near its piece. A binary search, on all rows in step, goes the rest of the way."""
+    last = min(len(x) // 8, 16 * count)
+    low, density = edges[0], last / (edges[count - 1] - edges[0])
+    guide, most = np.zeros(last + 2, np.uint32), 0
+    for edge in range(1, count):
+        cell = _cell(edges[edge], low, density, last) + 1
+        guide[cell] += 1
+        most = max(most, guide[cell])
+    reach = 1
+    while reach <= most:
+        reach *= 2
+    for cell in range(last + 1):
+        guide[cell + 1] = min(guide[cell + 1] + guide[cell], len(edges) - reach)
+    for row in range(len(x)):
+        piece[row] = _cell(x[row], low, density, last)
+    for row in range(len(x)):
+        piece[row] = guide[piece[row]]
+    step = np.uint32(reach // 2)
+    while step:
+        for row in range(len(x)):
+            piece[row] += step * np.uint32(x[row] >= edges[piece[row] + step])
+        step = np.uint32(step // 2)
+
+
+@subroutine(forceinline=True)
+def _cell(x: float, low: float, density: float, last: int) -> Any:
+    """It never falls as x rises, whatever the rounding. NaN is in the first."""
+    place = (x - low) * density
+    place = place if place > 0 else 0.0
+    return np.int32(place if place < last else last)
 
 
 @kernel
@@ -120,13 +125,8 @@ def multiply_bands(
         for lane in range(left_widths[i]):
             for j in range(len(right_starts)):
                 for row in range(rows):
-                    add_scaled(
-                        values,
-                        (band * rows + row) * LANES,
-                        left_values[i, row, lane],
-                        right_values,
-                        (j * rows + row) * LANES,
-                    )
+                    product = scaled(left_values[i, row, lane], load(right_values, (j * rows + row) * LANES))
+                    store(values, (band * rows + row) * LANES, product)
                     starts[band, row] = first + (left_starts[i, row] + lane) * stride + right_starts[j, row]
                 band += 1
 
@@ -134,61 +134,70 @@ def multiply_bands(
 @kernel
 def add_times(values: Values, starts: Starts, coefficients: Vector, out: Vector) -> None:
     """out += X @ coefficients"""
-    for band in range(len(starts)):
-        for row in range(len(out)):
-            total = 0.0
-            for lane in range(LANES):
-                total += values[band, row, lane] * coefficients[np.uint32(starts[band, row] + lane)]
-            out[row] += total
+    bands, rows = starts.shape
+    for row in range(rows):
+        total = spread(0.0)
+        for band in range(bands):
+            own = load(values, (band * rows + row) * LANES)
+            total = multiply_add(own, load(coefficients, starts[band, row]), total)
+        out[row] += lane_sum(total)
 
 
 @kernel
-def add_transposed(values: Values, starts: Starts, vector: Vector, out: Vector) -> None:
+def add_transposed(values: Values, starts: Starts, widths: Indices, vector: Vector, out: Vector) -> None:
     """out += X.T @ vector"""
     bands, rows = starts.shape
     for row in range(rows):
         for band in range(bands):
-            add_scaled(out, starts[band, row], vector[row], values, (band * rows + row) * LANES)
+            if widths[band] > 1:
+                add_scaled(out, starts[band, row], vector[row], load(values, (band * rows + row) * LANES))
+            else:  # a load that overlaps part of a recent store has to wait for it
+                out[starts[band, row]] += vector[row] * values[band, row, 0]
 
 
 @kernel
 def add_half_gram(values: Values, starts: Starts, widths: Indices, weights: Vector, out: Matrix) -> None:
-    """Add to `out` so that out + out.T gains X.T @ diag(weights) @ X."""
-    (bands, rows), size = starts.shape, out.shape[1]
-    for block in range(0, rows, _BLOCK):
-        for i in range(bands):
-            width = widths[i]
-            for j in range(i, bands):
-                share = 0.5 if i == j else 1.0
-                for row in range(np.uint32(block), np.uint32(min(block + _BLOCK, rows))):
-                    at, source = starts[i, row] * size + starts[j, row], (j * rows + row) * LANES
-                    weight = share * weights[row]
-                    add_scaled(out, at, weight * values[i, row, 0], values, source)
+    """Add to `out` so that out + out.T gains X.T @ diag(weights) @ X.
+
+    Neighbouring rows often add to the same cells. With many pairs of bands between them, neither waits for the other.
+    """
+    rows, size = starts.shape[1], out.shape[1]
+    for top in range(0, len(starts), _SLAB):
+        own_values, own_starts, own_widths = values[top:], starts[top:], widths[top:]
+        for row in range(rows):
+            for j in range(len(own_starts)):
+                right, column = scaled(weights[row], load(own_values, (j * rows + row) * LANES)), own_starts[j, row]
+                for i in range(min(_SLAB, j + 1)):
+                    if i == j:
+                        right = scaled(0.5, right)
+                    at, width = own_starts[i, row] * size + column, own_widths[i]
+                    add_scaled(out, at, own_values[i, row, 0], right)
                     if width > 1:
-                        add_scaled(out, at + size, weight * values[i, row, 1], values, source)
+                        add_scaled(out, at + size, own_values[i, row, 1], right)
                     if width > 2:
-                        add_scaled(out, at + 2 * size, weight * values[i, row, 2], values, source)
-                        add_scaled(out, at + 3 * size, weight * values[i, row, 3], values, source)
+                        add_scaled(out, at + 2 * size, own_values[i, row, 2], right)
+                        add_scaled(out, at + 3 * size, own_values[i, row, 3], right)
 
 
 @kernel
 def quadratic_forms(values: Values, starts: Starts, widths: Indices, matrix: Matrix) -> Vector:
     """diag(X @ matrix @ X.T), for a symmetric matrix."""
     (bands, rows), size = starts.shape, matrix.shape[1]
-    out, products = np.zeros(rows), np.zeros((_BLOCK, LANES))
+    out = np.zeros(rows)
     for block in range(0, rows, _BLOCK):
-        block_rows = range(np.uint32(block), np.uint32(min(block + _BLOCK, rows)))
         for j in range(bands):
             for i in range(j + 1):
-                share = 1.0 if i == j else 2.0
-                for lane in range(widths[i]):
-                    for row in block_rows:
-                        at = (starts[i, row] + lane) * size + starts[j, row]
-                        add_scaled(products, (row - block) * LANES, share * values[i, row, lane], matrix, at)
-            for row in block_rows:
-                for lane in range(LANES):
-                    out[row] += products[row % _BLOCK, lane] * values[j, row, lane]
-                    products[row % _BLOCK, lane] = 0.0
+                share, width = 1.0 if i == j else 2.0, widths[i]
+                for row in range(np.uint32(block), np.uint32(min(block + _BLOCK, rows))):
+                    at = starts[i, row] * size + starts[j, row]
+                    total = scaled(values[i, row, 0], load(matrix, at))
+                    if width > 1:
+                        total = multiply_add(spread(values[i, row, 1]), load(matrix, at + size), total)
+                    if width > 2:
+                        total = multiply_add(spread(values[i, row, 2]), load(matrix, at + 2 * size), total)
+                        total = multiply_add(spread(values[i, row, 3]), load(matrix, at + 3 * size), total)
+                    total = multiply_add(total, load(values, (j * rows + row) * LANES), spread(0.0))
+                    out[row] += share * lane_sum(total)
     return out
 
 
@@ -214,17 +223,17 @@ def add_half_lagged_gram(
                     for lane in range(LANES):
                         sums[here + count, lane] = 0.0
                     count += 1
-                add_scaled(sums, slots[start] * LANES, weights[row], values, (band * rows + row) * LANES)
+                add_scaled(sums, slots[start] * LANES, weights[row], load(values, (band * rows + row) * LANES))
         for i in range(here, here + count):
             slots[firsts[i]] = -1
             for lane in range(LANES):
                 if sums[i, lane]:
                     at, same, other = (firsts[i] + lane) * size, sums[i, lane] * own[run], sums[i, lane] * lagged[run]
-                    add_scaled(out, at + firsts[i], same / 2, sums, i * LANES)
+                    add_scaled(out, at + firsts[i], same / 2, load(sums, i * LANES))
                     for j in range(i + 1, here + count):
-                        add_scaled(out, at + firsts[j], same, sums, j * LANES)
+                        add_scaled(out, at + firsts[j], same, load(sums, j * LANES))
                     for j in range(there, there + before):
-                        add_scaled(out, at + firsts[j], other, sums, j * LANES)
+                        add_scaled(out, at + firsts[j], other, load(sums, j * LANES))
         before = count
 
 
@@ -258,7 +267,7 @@ def add_by_level(
             for k in range(size):
                 blocks[levels[row], i, k] += factor * within[row, k]
             for band in range(bands):
-                add_scaled(coupling, at + starts[band, row], factor, values, (band * rows + row) * LANES)
+                add_scaled(coupling, at + starts[band, row], factor, load(values, (band * rows + row) * LANES))
 
 
 @kernel
@@ -290,15 +299,14 @@ def level_forms(
         for band in range(bands):
             for column in range(narrow):  # row after row, so that no sum waits for the one before
                 for own in range(count):
-                    add_scaled(
-                        products, own * LANES, mixed[column, own], matrix, column * width + starts[band, block + own]
-                    )
+                    at = column * width + starts[band, block + own]
+                    add_scaled(products, own * LANES, mixed[column, own], load(matrix, at))
             for own in range(count):
                 row, first = block + own, levels[block + own] * size
                 for i in range(size if len(entries) else 0):
                     for a in range(pointers[first + i], pointers[first + i + 1]):
                         at = columns[a] * width + starts[band, row]
-                        add_scaled(products, own * LANES, pulls[own, i] * entries[a], matrix, at)
+                        add_scaled(products, own * LANES, pulls[own, i] * entries[a], load(matrix, at))
                 for lane in range(LANES):
                     out[row] -= 2 * products[own, lane] * values[band, row, lane]
                     products[own, lane] = 0.0

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from knotwork.design.kernels import LANES, Values
+from knotwork.design.kernels import Values
 from knotwork.support.parallel import kernel
 from knotwork.support.records import Indices, Matrix, Vector
+from knotwork.support.simd import LANES
 
 
 @kernel

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from knotwork.design import kernels, lag_kernels
 from knotwork.design.axes import Asinh, along, form_along
-from knotwork.design.kernels import LANES, Starts, Values
+from knotwork.design.kernels import Starts, Values
 from knotwork.support.closed_form import Apply, ByLevel, Chain, Form, Pieces, Value
 from knotwork.support.errors import SpecError
 from knotwork.support.parallel import kernel
@@ -23,6 +23,7 @@ from knotwork.support.records import (
     read_only,
     require,
 )
+from knotwork.support.simd import LANES
 
 VariableIndex = Annotated[int, Field(ge=0)]
 

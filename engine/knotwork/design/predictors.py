@@ -7,10 +7,11 @@ import numpy as np
 
 from knotwork.design.bands import Banded, Bands
 from knotwork.design.design import Design
-from knotwork.design.kernels import LANES, Starts, Values, add_scaled
+from knotwork.design.kernels import Starts, Values
 from knotwork.support.algebra import consecutive
 from knotwork.support.parallel import kernel
 from knotwork.support.records import Indices, Matrix, Vector
+from knotwork.support.simd import LANES, add_scaled, load
 
 _ByPair = Mapping[tuple[int, int], Vector]
 
@@ -77,6 +78,6 @@ def _add_cross_products(
     for i in range(len(widths)):
         for j in range(bands):
             for row in range(rows):
-                at, source = left_starts[i, row] * size + starts[j, row], (j * rows + row) * LANES
+                at, own = left_starts[i, row] * size + starts[j, row], load(right, (j * rows + row) * LANES)
                 for lane in range(widths[i]):
-                    add_scaled(out, at + lane * size, weights[row] * left[i, row, lane], right, source)
+                    add_scaled(out, at + lane * size, weights[row] * left[i, row, lane], own)

@@ -20,7 +20,8 @@ class Binomial(CountFamily):
     if_overdispersed: ClassVar[str | None] = "family 'quasi_binomial', or re() for the groups in a gam"
 
     def derivatives(self, y: Vector, eta: Vector) -> Matrix:
-        return _derivatives(y, eta)
+        odds = np.exp(-np.abs(eta))  # of the rarer outcome, so neither tail overflows or rounds to zero
+        return _derivatives(y, eta, odds, np.log1p(odds))
 
     def variance(self, mu: Vector) -> Vector:
         return mu * (1 - mu)
@@ -55,16 +56,17 @@ class QuasiBinomial(Quasi, Binomial):
 
 
 @kernel
-def _derivatives(ys: Vector, etas: Vector) -> Matrix:
+def _derivatives(ys: Vector, etas: Vector, odds: Vector, log_totals: Vector) -> Matrix:
     out = np.empty((4, len(ys)))
     for row in range(len(ys)):
-        y, eta = ys[row], etas[row]
-        odds = math.exp(-abs(eta))  # of the rarer outcome, so neither tail overflows or rounds to zero
-        common = 1 / (1 + odds)
-        mu, rest = (common, odds * common) if eta > 0 else (odds * common, common)
-        half = max(eta, 0.0) - y * eta + math.log1p(odds)
-        if 0 < y < 1:
-            half += y * math.log(y) + (1 - y) * math.log1p(-y)
-        out[0, row], out[1, row] = half, y * rest - (1 - y) * mu
+        y, eta, common = ys[row], etas[row], 1 / (1 + odds[row])
+        rare = odds[row] * common
+        mu = common if eta > 0 else rare
+        rest = rare if eta > 0 else common
+        out[0, row], out[1, row] = max(eta, 0.0) - y * eta + log_totals[row], y * rest - (1 - y) * mu
         out[2, row], out[3, row] = mu * rest, mu * rest * (rest - mu)
+    for row in range(len(ys)):  # apart, so that the loop above is vectorised
+        share = ys[row]
+        if share * (1 - share) > 0:
+            out[0, row] += share * math.log(share) + (1 - share) * math.log1p(-share)
     return out

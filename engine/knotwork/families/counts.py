@@ -1,13 +1,15 @@
 """What the families of counts share. Their quantiles take a bounded number of steps, which SciPy's may not."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import betainc, gammaincinv, gammaln, ndtri, xlogy
+from scipy.special import betainc, gammaincinv, ndtri
 
 from knotwork.families.family import Family, LikelihoodSums
+from knotwork.support.parallel import kernel
 from knotwork.support.records import Indices, Vector
 from knotwork.support.supervision import check_in
 
@@ -58,12 +60,20 @@ def _are_whole(counts: Vector) -> bool:
     return bool(np.abs(counts - np.round(counts)).max() < 0.05)
 
 
-def poisson_peak(count: Vector) -> Vector:
+@kernel
+def poisson_peak(counts: Vector) -> Vector:
     """The log chance of a count that equals its mean. Stirling's series takes over before cancellation does."""
-    peak: Vector = xlogy(count, count) - count - gammaln(count + 1)
-    large = count > 1e4
-    peak[large] = -np.log(2 * np.pi * count[large]) / 2 - 1 / (12 * count[large])
-    return peak
+    peaks, seen, known = np.empty(len(counts)), np.zeros(256), np.zeros(256)  # most counts are small, and repeat
+    for row, count in enumerate(counts):
+        slot = int(count) if 0 <= count < 255 else 255
+        if count != seen[slot]:
+            seen[slot] = count
+            if count > 1e4:
+                known[slot] = -math.log(2 * math.pi * count) / 2 - 1 / (12 * count)
+            else:
+                known[slot] = count * math.log(count) - count - math.lgamma(count + 1) if count else 0.0
+        peaks[row] = known[slot]
+    return peaks
 
 
 def negative_binomial_cdf(counts: Vector, mean: Vector, excess: Vector) -> Vector:

@@ -1,6 +1,5 @@
 """Counts, or rates with their exposure as the weight."""
 
-import math
 from typing import ClassVar
 
 import numpy as np
@@ -17,7 +16,8 @@ class Poisson(CountFamily):
     if_overdispersed: ClassVar[str | None] = "family 'negative_binomial' or 'quasi_poisson'"
 
     def derivatives(self, y: Vector, eta: Vector) -> Matrix:
-        return _derivatives(y, eta)
+        with np.errstate(over="ignore"):  # NumPy's exp and log take several rows at once, and numba's only one
+            return _derivatives(y, eta, np.exp(eta), np.log(y + (y <= 0)))
 
     def variance(self, mu: Vector) -> Vector:
         return mu
@@ -39,10 +39,10 @@ class QuasiPoisson(Quasi, Poisson):
 
 
 @kernel
-def _derivatives(ys: Vector, etas: Vector) -> Matrix:
+def _derivatives(ys: Vector, etas: Vector, mus: Vector, log_ys: Vector) -> Matrix:
     out = np.empty((4, len(ys)))
     for row in range(len(ys)):
-        y, mu = ys[row], math.exp(etas[row])
-        out[0, row] = (y * (math.log(y) - etas[row]) if y > 0 else 0.0) - (y - mu)
+        y, mu = ys[row], mus[row]
+        out[0, row] = (y * (log_ys[row] - etas[row]) if y > 0 else 0.0) - (y - mu)
         out[1, row], out[2, row], out[3, row] = y - mu, mu, mu
     return out

@@ -59,7 +59,7 @@ def fit_additive(spec: AdditiveSpec, description: Description, run: Run) -> Fitt
     chosen, (glm, controls, drafts, sums), correlated, notices = with_errors(spec, site, built, estimate, refit)
     estimate = correlated.estimate if correlated else estimate
     design, family = glm.design, _family(estimate)
-    errors = errors_of(estimate, formula, sums, controls, frame)
+    errors = errors_of(estimate, formula, sums, controls, frame, not correlated)
     estimate = estimate if correlated else _with_expected_information(estimate)
     edf = controls.solver.edf(estimate.quadratic, estimate.coefficients, estimate.factor) * ~estimate.aliased
     metrics = measure(estimate, controls, sums, errors, edf.sum(), spec.method == "gam")

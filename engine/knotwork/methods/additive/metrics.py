@@ -13,7 +13,7 @@ from knotwork.families.histogram import WeightedHistogram
 from knotwork.frames.frame import Frame
 from knotwork.methods.additive.autoregression import CorrelatedFit
 from knotwork.methods.additive.construction import solve
-from knotwork.methods.additive.sums import InitialSums, ResidualSums, residual_sums
+from knotwork.methods.additive.sums import InitialSums, ResidualSums, known_squares, residual_sums
 from knotwork.methods.estimator import share_explained
 from knotwork.methods.results import Metrics
 from knotwork.objectives.glm import Glm
@@ -25,14 +25,13 @@ from knotwork.support.errors import DataError
 
 
 def errors_of(
-    estimate: Estimate, formula: Formula, sums: InitialSums, controls: Controls, frame: Frame
+    estimate: Estimate, formula: Formula, sums: InitialSums, controls: Controls, frame: Frame, is_independent: bool
 ) -> ResidualSums:
     """The null model has the offsets and an intercept. `glm` drops that with the model's own; mgcv does not."""
     glm = cast(Glm, estimate.objective)
-    at_zero = glm.family.losses(np.array([glm.mean]), np.ones(1), zero := np.zeros(1)).deviance + glm.family.link.mean(
-        zero
-    )
-    about_zero = not (formula.has_intercept or glm.design.smooths) and bool(np.isfinite(at_zero))
+    if is_independent and formula.has_intercept and not formula.offsets and (known := known_squares(estimate)):
+        return known
+    about_zero = not (formula.has_intercept or glm.design.smooths) and _allows_zero(glm)
     errors = residual_sums(estimate, about_zero)
     if not math.isfinite(sum(errors[:-1])):
         raise DataError(glm.if_never_finite)
@@ -45,6 +44,12 @@ def errors_of(
     except DataError:  # under some links, no constant suits all the offsets
         return errors
     return errors._replace(null_deviance=residual_sums(fitted).deviance)
+
+
+def _allows_zero(glm: Glm) -> bool:
+    """Whether a linear predictor of zero is a possible mean."""
+    deviance = glm.family.losses(np.array([glm.mean]), np.ones(1), zero := np.zeros(1)).deviance
+    return bool(np.isfinite(deviance + glm.family.link.mean(zero)))
 
 
 def measure(

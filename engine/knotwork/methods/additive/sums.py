@@ -47,6 +47,18 @@ class ResidualSums(NamedTuple):
     histogram: WeightedHistogram
 
 
+def known_squares(estimate: Estimate) -> ResidualSums | None:
+    """Least squares that took one step from the mean needs no pass, unless its quadratic has too few digits left."""
+    glm, quadratic = cast(Glm, estimate.objective), estimate.quadratic
+    if not (glm.is_quadratic and quadratic.origin is glm.flat):
+        return None
+    squares, null = quadratic.value_at(estimate.coefficients), quadratic.value
+    cancelled = null + quadratic.information.diagonal() @ (estimate.step**2 + 1e-8 * estimate.coefficients**2)
+    if not squares > 1e-4 * cancelled + 1e-290:
+        return None
+    return ResidualSums(squares, null, squares, null, squares, 0, 0, 0, WeightedHistogram())
+
+
 def residual_sums(estimate: Estimate, about_zero: bool = False) -> ResidualSums:
     """The null fit is the mean, whatever the offsets. `about_zero` makes it the offsets alone."""
     glm = cast(Glm, estimate.objective)
