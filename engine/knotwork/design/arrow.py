@@ -1,6 +1,6 @@
 """A design whose largest pooled factor is set apart, so that its cross-products are a block arrow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -12,7 +12,7 @@ from knotwork.design import kernels
 from knotwork.design.bands import Banded, BandedBasis, Bands, Forms, size_of
 from knotwork.design.design import Design, Gram, constraint_of
 from knotwork.design.term import Term
-from knotwork.solver.arrow import ArrowInformation, ArrowInverse, ArrowRoot, Layout
+from knotwork.solver.arrow import STEP, ArrowFactor, ArrowInformation, ArrowInverse, ArrowRoot, Layout
 from knotwork.solver.coupling import Blocks, Coupling
 from knotwork.solver.dense import DenseInformation
 from knotwork.solver.information import Factor, StoredFactor
@@ -81,7 +81,7 @@ class ArrowDesign(Design):
     def new_gram(self) -> Callable[[], Gram]:
         split = self._split
         reserve("groups", 8 * (CORES + 3) * self.layout.levels.size * (split.narrow_columns + 4 * split.size + 20))
-        return partial(_ArrowGram, split)
+        return partial(ArrowGram, split)
 
     def for_series(self, columns: Sequence[Vector], starts: Indices) -> Design:
         """A series that passes from one level to another ties the two together, which leaves no arrow."""
@@ -89,7 +89,7 @@ class ArrowDesign(Design):
         return self if all(np.isin(rows, starts).all() for rows in changes) else Design(self.terms, self.basis)
 
     def information(self, gram: Gram) -> ArrowInformation:
-        assert isinstance(gram, _ArrowGram)
+        assert isinstance(gram, ArrowGram)
         narrow, wide = self._constraints
         dense, sparse = gram.dense[:, : len(narrow)] @ narrow, gram.sparse() @ wide
         coupling = Coupling.of(dense.reshape(*self.layout.levels.shape, -1), sparse)
@@ -104,10 +104,17 @@ class ArrowDesign(Design):
         return partial(_variances, self._split, self.head.banded(covariance), mixed, blocks, inverse.coupling)
 
     def leverages(self, sensitivity: Sensitivity) -> Forms:
-        """Under REML. An aliased column adds only a constant to the trace, and must add nothing to its gradient."""
+        """GCV's V S V is how fast V rises as the penalty shrinks."""
+
+        def variances(own: ArrowFactor) -> Forms:
+            """An aliased column adds only a constant to the trace, and must add nothing to its gradient."""
+            return self.variances(own.stored(sensitivity.aliased) if sensitivity.aliased.any() else own)
+
         factor = sensitivity.factor
-        assert not sensitivity.uses_gcv
-        return self.variances(factor.stored(sensitivity.aliased) if sensitivity.aliased.any() else factor)
+        assert isinstance(factor, ArrowFactor)
+        if sensitivity.uses_gcv:
+            return partial(_rise, variances(factor), variances(factor.loosened))
+        return variances(factor)
 
     @cached_property
     def _constraints(self) -> tuple[Matrix, Sparse]:
@@ -117,22 +124,15 @@ class ArrowDesign(Design):
     @cached_property
     def _split(self) -> "_Split":
         basis, pooled = self.basis, [self.terms[index] for index in self._pooled]
-        places = zip(self._kept, self.head.basis.places, strict=True)
-        head = [(band, basis.places[i].start - own.start) for i, own in places for band in np.r_[basis.bands_of[i]]]
-        offsets = np.cumsum([0, *(len(term.constraint) for term in pooled)])
-        within = [
-            (band, basis.places[index].start, len(term.constraint), offset)
-            for index, term, offset in zip(self._pooled, pooled, offsets, strict=False)
-            for band in np.r_[basis.bands_of[index]]
-        ]
-        bands, shifts = np.array(head).T
+        table = np.zeros((len(self.terms), 4), np.int64)
+        table[:, 0] = [place.start for place in basis.places]
+        table[self._kept, 1] = [place.start for place in self.head.basis.places]
+        table[self._pooled, 2] = counts = [len(term.constraint) for term in pooled]
+        table[self._pooled, 3] = np.cumsum(counts) - counts
         return _Split(
             self.head.basis,
-            bands,
-            shifts.astype(np.uint32)[:, None],
-            sum(len(np.r_[own]) for own in self.head.basis.bands_of[: self._narrow]),
+            table,
             sum(size_of(term.margins) for term in self.head.terms[: self._narrow]),
-            np.array(within),
             scipy.linalg.block_diag(*(term.constraint for term in pooled)),
             pooled[0].copies,
         )
@@ -144,12 +144,10 @@ class _Split:
 
     basis: BandedBasis
     """The head's."""
-    bands: Indices
-    shifts: kernels.Starts
-    narrow_bands: int
+    terms: Indices
+    """For each, its first column in the whole and in the head; and, if it is set apart, how many columns it has for
+    each level and where those go among a level's."""
     narrow_columns: int
-    within: Indices
-    """As `kernels.within_levels` reads it."""
     constraint: Matrix
     """Of one level."""
     levels: int
@@ -160,12 +158,18 @@ class _Split:
         return int(self.constraint.shape[1])
 
     def __call__(self, bands: Bands) -> tuple[Bands, Indices, Matrix]:
-        head = Bands(bands.values[self.bands], bands.starts[self.bands] - self.shifts, bands.widths[self.bands])
-        levels, values = kernels.within_levels(*bands, self.within, len(self.constraint))
-        return head, levels, np.dot(values, self.constraint)
+        """They may be those of only some terms. If none is set apart, every row has zeros in the first level."""
+        first, in_head, count, offset = self.terms[self.terms[:, 0].searchsorted(bands.starts[:, 0], "right") - 1].T
+        kept, apart = np.flatnonzero(count == 0), np.flatnonzero(count)
+        kept = kept[in_head[kept].argsort(kind="stable")]
+        shifts = (first - in_head)[kept, None].astype(np.uint32)
+        head = Bands(bands.values[kept], bands.starts[kept] - shifts, bands.widths[kept])
+        table = np.column_stack([apart, first[apart], count[apart], offset[apart]])
+        levels, values = kernels.within_levels(*bands, table, len(self.constraint))
+        return head, levels if apart.size else np.zeros_like(levels), np.dot(values, self.constraint)
 
 
-class _ArrowGram(Gram):
+class ArrowGram(Gram):
     def __init__(self, split: _Split) -> None:
         super().__init__(split.basis)
         self._split = split
@@ -187,12 +191,24 @@ class _ArrowGram(Gram):
         pulls[:-1] += lagged[1:, None] * sums[1:]
         self._add_levels(head, levels, within, weights[:, None] * pulls.repeat(np.diff(runs), axis=0))
 
+    def add_levels_of(self, parts: Sequence[Bands], weights: Mapping[tuple[int, int], Vector]) -> Sequence[Bands]:
+        """For several predictors, with weights for pairs of them. Returns their heads, which are still to be added."""
+        heads, levels, withins = zip(*map(self._split, parts), strict=True)
+        level, weighted = np.max(levels, axis=0), np.zeros((len(parts), *withins[0].shape))
+        for (j, k), own in weights.items():
+            for left, right in {(j, k), (k, j)}:
+                weighted[left] += own[:, None] * withins[right]
+        for head, within, own in zip(heads, withins, weighted, strict=True):
+            self._add_levels(head, level, within, own)
+        return heads
+
     def _add_levels(self, head: Bands, levels: Indices, within: Matrix, weighted: Matrix) -> None:
         split = self._split
-        values, starts = head.values[: split.narrow_bands], head.starts[: split.narrow_bands]
+        narrow = np.count_nonzero(head.starts[:, 0] < split.narrow_columns)
+        values, starts = head.values[:narrow], head.starts[:narrow]
         kernels.add_by_level(values, starts, levels, within, weighted, self.blocks, self.dense)
         rows = (levels[:, None] * split.size + np.arange(split.size)).ravel()
-        for values, starts, width in zip(*(each[split.narrow_bands :] for each in head), strict=True):
+        for values, starts, width in zip(*(each[narrow:] for each in head), strict=True):
             columns = starts.astype(np.int64).repeat(split.size) - split.narrow_columns
             for lane in range(width):
                 self._entries.append(((weighted * values[:, lane, None]).ravel(), rows, columns + lane))
@@ -213,6 +229,10 @@ class _ArrowGram(Gram):
             return scipy.sparse.csr_array(shape)
         values, rows, columns = map(np.concatenate, zip(*self._entries, strict=True))
         return scipy.sparse.csr_array((values, (rows, columns)), shape)
+
+
+def _rise(before: Forms, after: Forms, bands: Bands) -> Vector:
+    return (after(bands) - before(bands)) / STEP
 
 
 def _variances(

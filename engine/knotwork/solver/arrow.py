@@ -36,7 +36,7 @@ from knotwork.support.supervision import check_in, reserve
 _MOST_FORMED = 10_000  # coefficients whose covariance may be one matrix
 _NUDGE = 1e-7  # of the diagonal; an inverse that is nudged by less is too rough to tell a sign by
 _WORTH_THREADS = 100  # rows of a product
-_STEP = 1e-5  # of a finite difference
+STEP = 1e-5  # of a finite difference
 
 
 class Layout(NamedTuple):
@@ -255,10 +255,14 @@ class ArrowFactor(ArrowInverse):
 
     def frequentist_traces(self, parts: Matrix) -> tuple[Vector, Matrix]:
         """F is how fast V falls as the information grows, which is as if the penalty shrank."""
-        shrunk = replace(self.penalty, diagonal=self.penalty.diagonal / (1 + _STEP))
         first, second = self.traces(parts)
-        later_first, later_second = ArrowFactor.of(self.information, shrunk).traces(parts / (1 + _STEP))
-        return (first - later_first) / _STEP, (second - later_second) / (2 * _STEP)
+        later_first, later_second = self.loosened.traces(parts / (1 + STEP))
+        return (first - later_first) / STEP, (second - later_second) / (2 * STEP)
+
+    @cached_property
+    def loosened(self) -> "ArrowFactor":
+        """Under a penalty that is smaller by a share of `STEP`."""
+        return ArrowFactor.of(self.information, replace(self.penalty, diagonal=self.penalty.diagonal / (1 + STEP)))
 
     def stored(self, aliased: Mask, root: Matrix | None = None) -> "ArrowRoot":
         (count, _, narrow), coupling = self.coupling.dense.shape, self.coupling
