@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import singledispatch
 from typing import Any
 
-import orjson
 import polars as pl
 
 from knotwork.inference.anova import Anova
@@ -14,12 +13,15 @@ from knotwork.methods.results import Summary
 from knotwork.models.model import Model
 from knotwork.output.tables import (
     TextTable,
+    as_typed,
     cell,
+    cells,
     centile_table,
     facts,
     hazards_table,
     influence_table,
     p_value,
+    settings,
     summary_tables,
 )
 from knotwork.selection.results import Candidate, Comparison, CrossValidation, Validation
@@ -44,7 +46,7 @@ def contents(result: Any) -> Iterator[Block]:
 def _model(model: Model) -> Iterator[Block]:
     spec = model.spec.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
     named = {"method": model.spec.method} | model.spec.model_dump(include={"formula", "y", "x", "family"})
-    yield from (f"{field.capitalize()}: {_shown(value)}" for field, value in (named | spec).items())
+    yield from (f"{field.capitalize()}: {as_typed(value)}" for field, value in (named | spec).items())
     yield from (f"Chosen by cross-validation: {choice.field} = {choice.value:g}" for choice in model.selection)
     yield from _summary(model.summary(), model)
     shown = [f"{label} = {value}" for label, value in facts(model.metrics).items()]
@@ -62,7 +64,7 @@ def _summary(summary: Summary, model: Model | None = None) -> Iterator[Block]:
 @contents.register
 def _cross_validation(study: CrossValidation) -> Iterator[Block]:
     marks = {"best": study.best, "simplest": study.simplest} if study.best.params else {}
-    yield from _scores(study, study.results, [_settings(point.params) for point in study.results], marks)
+    yield from _scores(study, study.results, [settings(point.params) for point in study.results], marks)
 
 
 @contents.register
@@ -76,10 +78,10 @@ def _scores(
 ) -> Iterator[Block]:
     folds = "1 fold" if study.folds == 1 else f"{study.folds:,} folds"
     yield f"Mean {study.measure.replace('_', ' ')} over {study.n:,} rows in {folds}"
-    rows: list[Sequence[str]] = []
+    rows = []
     for each, label in zip(results, labels, strict=True):
         remark = each.error or ", ".join(mark for mark, chosen in marks.items() if each == chosen)
-        rows.append([label, *map(cell, (each.score, each.se, each.training_score, each.edf)), remark])
+        rows.append([label, *cells(each.score, each.se, each.training_score, each.edf), remark])
     yield TextTable("Scores", ["", "Held out", "Std. Error", "Training", "edf", ""], rows)
 
 
@@ -92,7 +94,7 @@ def _told_apart(specs: Sequence[Spec]) -> list[str]:
         differing = {"x": x} if x and any(other not in (None, x) for other in columns) else {}
         differing |= {name: value for name, value in own.items() if any(other.get(name) != value for other in fields)}
         name = spec.formula if isinstance(spec, GamSpec) else spec.method
-        labels.append(f"{name}, {_settings(differing)}" if differing else name)
+        labels.append(f"{name}, {settings(differing)}" if differing else name)
     return labels
 
 
@@ -119,18 +121,18 @@ def _evaluation(found: Evaluation) -> Iterator[Block]:
     yield TextTable("Measures", ["", "Value"], [[k, cell(v)] for k, v in measures.items() if v is not None])
     header = ["", "Rows", "Exposure", "Actual", "Expected", "Std. Error", "Ratio", "Lift"]
     for name, groups in [("prediction", found.calibration), *found.by.items()]:
-        rows = (map(cell, (g.label, g.rows, g.exposure, g.actual, g.expected, g.se, g.ratio, g.lift)) for g in groups)
-        yield TextTable(f"By {name}", header, list(map(list, rows)))
+        rows = [cells(g.label, g.rows, g.exposure, g.actual, g.expected, g.se, g.ratio, g.lift) for g in groups]
+        yield TextTable(f"By {name}", header, rows)
 
 
 @contents.register
 def _anova(found: Anova) -> Iterator[Block]:
     yield from (f"Model {model.label}: {model.formula}" for model in found.models)
-    tests = [[*map(cell, (t.df, t.deviance, t.statistic)), *p_value(t.p_value)] for t in found.tests]
+    tests = [[*cells(t.df, t.deviance, t.statistic), *p_value(t.p_value)] for t in found.tests]
     header = ["", "Resid. Df", "Resid. Dev", "Df", "Deviance", "F" if found.test == "F" else "Chi.sq", "p-value", ""]
     pairs = zip(found.models, [[""] * 5, *tests], strict=True)
     rows = [[model.label, cell(model.residual_df), cell(model.deviance), *test] for model, test in pairs]
-    yield TextTable("Analysis of deviance", header, list(rows))
+    yield TextTable("Analysis of deviance", header, rows)
 
 
 @contents.register
@@ -140,17 +142,17 @@ def _effects(found: Effects) -> Iterator[Block]:
         frame = effect.to_polars().drop("term", "quantity")
         filled = frame[[column.name for column in frame if column.null_count() < len(column)]]
         yield from _frame(f"{effect.term} ({effect.quantity.replace('_', ' ')})", filled)
-    risks = [map(cell, (each.column, each.value, each.lower, each.upper)) for each in found.least_risk]
-    yield TextTable("Least risk", ["", "At", "Lower", "Upper"], list(map(list, risks)))
+    risks = [cells(each.column, each.value, each.lower, each.upper) for each in found.least_risk]
+    yield TextTable("Least risk", ["", "At", "Lower", "Upper"], risks)
 
 
 @contents.register
 def _diagnostics(found: Diagnostics) -> Iterator[Block]:
     yield f"Rows = {found.n:,}" + ("" if found.dispersion is None else f",  Dispersion = {cell(found.dispersion)}")
     bases = [[b.term, cell(b.k), cell(b.edf), p_value(b.p_value)[0], cell(b.suggested_k or "")] for b in found.bases]
-    yield TextTable("Basis sizes", ["", "k", "edf", "p-value", "Suggested k"], list(bases))
+    yield TextTable("Basis sizes", ["", "k", "edf", "p-value", "Suggested k"], bases)
     shares = [[each.term, cell(each.observed), cell(each.worst)] for each in found.concurvity]
-    yield TextTable("Concurvity", ["", "Observed", "Worst"], list(shares))
+    yield TextTable("Concurvity", ["", "Observed", "Worst"], shares)
     yield hazards_table(found.proportional_hazards)
     yield from map(centile_table, found.centiles[:1])
     yield influence_table(found.influential[:5])
@@ -160,21 +162,13 @@ def _diagnostics(found: Diagnostics) -> Iterator[Block]:
 def _without_empty_columns(table: TextTable) -> TextTable:
     filled = [place for place, own in enumerate(zip(*table.rows, strict=True)) if set(own) - {"", "NA"}]
     header, *rows = ([row[place] for place in filled] for row in (table.header, *table.rows))
-    return TextTable(table.title, header, list(rows))
+    return TextTable(table.title, header, rows)
 
 
 def _frame(title: str, frame: pl.DataFrame) -> Iterator[Block]:
     part = frame[:, :_MOST_COLUMNS]
     gap = [("...",) * part.width]
     rows = part.rows() if frame.height <= _MOST_ROWS else part.head(_ENDS).rows() + gap + part.tail(_ENDS).rows()
-    yield TextTable(title, part.columns, [list(map(cell, row)) for row in rows])
+    yield TextTable(title, part.columns, [cells(*row) for row in rows])
     if frame.height > _MOST_ROWS or frame.width > _MOST_COLUMNS:
         yield f"{frame.height:,} rows × {frame.width:,} columns"
-
-
-def _settings(fields: Mapping[str, Any]) -> str:
-    return ", ".join(f"{field} = {_shown(value)}" for field, value in fields.items())
-
-
-def _shown(value: object) -> str:
-    return value if isinstance(value, str) else orjson.dumps(value).decode()

@@ -74,7 +74,7 @@ def report_on(model: Model, table: Table | None) -> Report:
         if least_risks(model):
             charts["lags"] = lags_chart(model, frame)
         if model.spec.is_survival:
-            charts |= {"survival": survival_chart(model, frame)}
+            charts["survival"] = survival_chart(model, frame)
     if isinstance(model.estimator, Tree):
         charts["tree"] = tree_chart(model)
     if any(choice.curve for choice in model.selection):
@@ -105,4 +105,4 @@ def _ends(ends: tuple[Any, Any]) -> list[str]:
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
-_TEMPLATES.filters |= {"ends": _ends}
+_TEMPLATES.filters["ends"] = _ends

@@ -1,10 +1,12 @@
 """A model's figures as labelled text. The terminal, the report and the page all show these."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import orjson
+
 from knotwork.inference.results import CentileCheck, InfluentialRow
-from knotwork.methods.results import HazardsCheck, Metrics, Summary
+from knotwork.methods.results import HazardsCheck, Metrics, SmoothTest, Summary, TermTest
 from knotwork.models.model import Model
 
 _METRICS = {
@@ -29,7 +31,7 @@ class TextTable(NamedTuple):
     title: str
     header: Sequence[str]
     """Columns with a heading are numbers."""
-    rows: list[Sequence[str]]
+    rows: Sequence[Sequence[str]]
 
 
 def facts(metrics: Metrics) -> dict[str, str]:
@@ -42,67 +44,42 @@ def summary_tables(model: Model | None, summary: Summary) -> list[TextTable]:
     letter, test = ("z", "Chi.sq") if model and model.estimator.residual_df is None else ("t", "F")
     value, p, test = (f"{letter} value", f"Pr(>|{letter}|)", test) if model else ("Statistic", "p-value", "Statistic")
     ends = ["2.5%", "97.5%"] if model else ["Lower", "Upper"]  # a summary on its own may be at any level
-    plain = [each for each in summary.terms if each.term not in {smooth.term for smooth in summary.smooths}]
+    smooths = {each.term for each in summary.smooths}
+    plain = [each for each in summary.terms if each.term not in smooths]
+    tested = [test, "p-value", "", "p, against a line"]
+    named = [(_named(each.parameter, each.name), each) for each in summary.coefficients]
     tables = [
         TextTable(
             "Coefficients",
             ["", "Estimate", "Std. Error", value, p, "", *ends],
-            [
-                [
-                    _named(c.parameter, c.name),
-                    *map(cell, (c.estimate, c.se, c.statistic)),
-                    *p_value(c.p_value),
-                    *map(cell, (c.lower, c.upper)),
-                ]
-                for c in summary.coefficients
-            ],
+            [cells(name, c.estimate, c.se, c.statistic, *p_value(c.p_value), c.lower, c.upper) for name, c in named],
         ),
         TextTable(
             "Ratios",
             ["", "exp(Estimate)", *ends],
-            [
-                [_named(c.parameter, c.name), *map(cell, (c.ratio, c.ratio_lower, c.ratio_upper))]
-                for c in summary.coefficients
-                if c.ratio is not None
-            ],
+            [cells(name, c.ratio, c.ratio_lower, c.ratio_upper) for name, c in named if c.ratio is not None],
         ),
         TextTable(
             "Whole terms",
-            ["", "Df", test, "p-value", "", "p, against a line"],
-            [
-                [
-                    _named(t.parameter, t.term),
-                    *map(cell, (t.df, t.statistic)),
-                    *p_value(t.p_value),
-                    p_value(t.nonlinear_p_value)[0],
-                ]
-                for t in plain
-                if any(each.df != 1 for each in plain)  # or it would repeat the coefficients
-            ],
+            ["", "Df", *tested],
+            # Terms of one column each would only repeat the coefficients.
+            [_test_row(t, t.df) for t in plain] if any(t.df != 1 for t in plain) else [],
         ),
         TextTable(
             "Smooth terms",
-            ["", "k", "edf", "Ref.df", test, "p-value", "", "p, against a line"],
-            [
-                [
-                    _named(s.parameter, s.term),
-                    *map(cell, (s.k, s.edf, s.reference_df, s.statistic)),
-                    *p_value(s.p_value),
-                    p_value(s.nonlinear_p_value)[0],
-                ]
-                for s in summary.smooths
-            ],
+            ["", "k", "edf", "Ref.df", *tested],
+            [_test_row(s, s.k, s.edf, s.reference_df) for s in summary.smooths],
         ),
         TextTable(
             "Random effects",
             ["", "", "Std. Dev.", "2.5%", "97.5%"],
-            [[_named(v.parameter, v.group), v.term, *map(cell, (v.sd, v.lower, v.upper))] for v in summary.variances],
+            [[_named(v.parameter, v.group), v.term, *cells(v.sd, v.lower, v.upper)] for v in summary.variances],
         ),
         TextTable(
             "Correlations of random effects",
             ["", "", "Estimate", "2.5%", "97.5%"],
             [
-                [_named(c.parameter, c.group), ", ".join(c.terms), *map(cell, (c.estimate, c.lower, c.upper))]
+                [_named(c.parameter, c.group), ", ".join(c.terms), *cells(c.estimate, c.lower, c.upper)]
                 for c in summary.correlations
             ],
         ),
@@ -114,6 +91,11 @@ def summary_tables(model: Model | None, summary: Summary) -> list[TextTable]:
     return [table for table in tables if table.rows]
 
 
+def _test_row(test: TermTest | SmoothTest, *sizes: Any) -> list[str]:
+    name, against_a_line = _named(test.parameter, test.term), p_value(test.nonlinear_p_value)[0]
+    return cells(name, *sizes, test.statistic, *p_value(test.p_value), against_a_line)
+
+
 def influence_table(rows: Sequence[InfluentialRow]) -> TextTable:
     header = ["Row", "Observed", "Fitted", "Residual", "Leverage", "Cook's distance"]
     return TextTable("Most influential rows", header, [[cell(value) for _, value in row] for row in rows])
@@ -121,13 +103,13 @@ def influence_table(rows: Sequence[InfluentialRow]) -> TextTable:
 
 def centile_table(check: CentileCheck) -> TextTable:
     header = ["From", "To", "Rows", *(f"{100 * float(p):g}%" for p in check.bands[0].below)]
-    rows = [[*map(cell, (b.low, b.high, b.count)), *(f"{s:.1%}" for s in b.below.values())] for b in check.bands]
-    return TextTable(f"Share of rows below each centile, by {check.along or 'fitted value'}", header, list(rows))
+    rows = [[*cells(b.low, b.high, b.count), *(f"{s:.1%}" for s in b.below.values())] for b in check.bands]
+    return TextTable(f"Share of rows below each centile, by {check.along or 'fitted value'}", header, rows)
 
 
 def hazards_table(checks: Sequence[HazardsCheck]) -> TextTable:
     rows = [[c.term, cell(c.df), cell(c.statistic), *p_value(c.p_value)] for c in checks]
-    return TextTable("Tests of proportional hazards", ["", "df", "Chi.sq", "p-value", ""], list(rows))
+    return TextTable("Tests of proportional hazards", ["", "df", "Chi.sq", "p-value", ""], rows)
 
 
 def cell(value: Any) -> str:
@@ -136,6 +118,19 @@ def cell(value: Any) -> str:
     if isinstance(value, tuple):
         return " × ".join(map(str, value))
     return "NA" if value is None else str(value)
+
+
+def cells(*values: Any) -> list[str]:
+    return list(map(cell, values))
+
+
+def settings(fields: Mapping[str, Any]) -> str:
+    return ", ".join(f"{field} = {as_typed(value)}" for field, value in fields.items())
+
+
+def as_typed(value: object) -> str:
+    """A field of a spec."""
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
 def _named(parameter: str | None, name: str) -> str:

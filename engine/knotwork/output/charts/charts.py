@@ -120,6 +120,10 @@ class Layer:
     """Those named after a channel are encoded as it."""
     encoding: Chart = field(default_factory=dict)
 
+    def styled(self, **properties: Any) -> Self:
+        """With these of its mark changed."""
+        return replace(self, mark=self.mark | properties)
+
 
 def panel(x: Axis, y: Axis, layers: Sequence[Layer], size: Size = WIDE, title: str = "") -> Chart:
     """Categories belong on the y axis, where long labels can be read. Their number then bounds the height."""
@@ -187,10 +191,3 @@ def distinct(labels: Sequence[str]) -> tuple[str, ...]:
 
 def records(columns: Mapping[str, Sequence[Any]]) -> list[Chart]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def short(number: float) -> str:
-    """About three digits, for a label."""
-    return (
-        f"{number:,.0f}" if 1000 <= abs(number) < 1e10 else f"{number:.4g}" if abs(number) >= 100 else f"{number:.3g}"
-    )

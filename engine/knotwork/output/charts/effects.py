@@ -1,6 +1,6 @@
 """Each term's effect, in a panel of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
 import numpy as np
@@ -14,10 +14,10 @@ from knotwork.inference.partial_residuals import EffectRows
 from knotwork.inference.results import Effect, EffectAxis, Effects
 from knotwork.models.model import Model
 from knotwork.output.charts import marks
-from knotwork.output.charts.charts import PALETTE, SMALL, WIDE, Axis, Chart, Size, panel, short
+from knotwork.output.charts.charts import PALETTE, SMALL, WIDE, Axis, Chart, Size, panel
 from knotwork.output.charts.distributions import subject_of_parameter
 from knotwork.output.charts.fit import is_binomial, model_figure
-from knotwork.output.charts.labels import shortened, told_apart
+from knotwork.output.charts.labels import short, shortened, told_apart
 from knotwork.support.errors import SpecError
 from knotwork.support.records import Indices, Mask, Matrix, Vector
 from knotwork.tables.dates import parse_days
@@ -45,10 +45,9 @@ def effects_chart(model: Model, frame: Frame, options: EffectPlotOptions | None 
     ordered = sorted(found.effects, key=lambda each: not _numbers(each))  # categories, which may be tall, go last
     drawn = (own for each in ordered for own in _panels(each, rows, scale, size, each in dotted))
     panels = list(islice(drawn, _MOST_PANELS + 1))
-    against = ", ".join(f"{name} = {_shown(value)}" for name, value in options.against.items())
     has_bands = any(each.lower and _numbers(each) < 2 for each in found.effects)
     notes = {
-        f"Against {against}.": against,
+        f"Against {_setting(options.against)}.": options.against,
         "Averages are over the training rows, each with its own values of the other columns.": options.average,
         f"Bands and bars are {100 * found.level:g}% intervals.": has_bands,
         "Grey dots are partial residuals, less any far outliers.": dotted,
@@ -75,8 +74,7 @@ def _scale(found: Effects, options: EffectPlotOptions, outcome: str) -> Axis:
 
 
 def _panels(effect: Effect, rows: EffectRows, scale: Axis, size: Size, has_dots: bool) -> Iterator[Chart]:
-    held = ", ".join(f"{name} = {_shown(value)}" for name, value in effect.held.items())
-    title = f"{effect.term} at {held}" if held else effect.term
+    title = f"{effect.term} at {_setting(effect.held)}" if effect.held else effect.term
     if _numbers(effect) == 0:
         yield _levels(effect, scale, size, title)
     elif _numbers(effect) == 1:
@@ -207,11 +205,8 @@ def _evenly(axis: EffectAxis) -> tuple[Axis, Vector, Indices]:
     """The same at even places, each of which shows the nearest."""
     line, places, own = _line(axis)
     even = np.linspace(line.low, line.high, _BAND_CELLS if axis.bands else len(places))
-    return (
-        line,
-        even,
-        own[np.abs(places - even[:, None]).argmin(axis=1) if not axis.bands else places.searchsorted(even)],
-    )
+    nearest = places.searchsorted(even) if axis.bands else np.abs(places - even[:, None]).argmin(axis=1)
+    return line, even, own[nearest]
 
 
 def _combinations(axes: Sequence[EffectAxis]) -> tuple[str, ...]:
@@ -223,5 +218,5 @@ def _apart(axis: EffectAxis) -> list[str]:
     return told_apart(numbers) if numbers else shortened(list(map(str, axis.labels)))
 
 
-def _shown(value: float | str) -> str:
-    return value if isinstance(value, str) else short(value)
+def _setting(values: Mapping[str, float | str]) -> str:
+    return ", ".join(f"{name} = {short(value)}" for name, value in values.items())

@@ -8,7 +8,8 @@ import numpy as np
 
 from knotwork.inference.evaluation.results import Curve, Evaluation, Group
 from knotwork.output.charts import marks
-from knotwork.output.charts.charts import BLUE, ORANGE, SMALL, WIDE, Axis, Chart, Layer, Size, figure, panel, short
+from knotwork.output.charts.charts import BLUE, ORANGE, SMALL, WIDE, Axis, Chart, Layer, Size, figure, panel
+from knotwork.output.charts.labels import short
 from knotwork.support.errors import SpecError
 from knotwork.support.records import Vector
 
@@ -122,8 +123,7 @@ _NEEDS = {
 def _curve(curve: Curve | None, across: str, up: str, size: Size, title: str) -> list[Chart]:
     if curve is None:
         return []
-    line = marks.line(np.array(curve.x, float), np.array(curve.y, float))
-    line = replace(line, mark=line.mark | {"order": False})  # it may rise straight up
+    line = marks.line(np.array(curve.x, float), np.array(curve.y, float)).styled(order=False)  # it may rise straight up
     return [panel(Axis(across, 0, 1), Axis(up, 0, 1), [_diagonal(Axis("", 0, 1)), line], size, title)]
 
 

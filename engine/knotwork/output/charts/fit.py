@@ -16,21 +16,10 @@ from knotwork.models.intervals import bounds
 from knotwork.models.model import Model
 from knotwork.models.prediction import PredictOptions
 from knotwork.output.charts import marks
-from knotwork.output.charts.charts import (
-    BLUE,
-    INK,
-    PALETTE,
-    SMALL,
-    WIDE,
-    Axis,
-    Chart,
-    Layer,
-    Size,
-    figure,
-    panel,
-    short,
-)
+from knotwork.output.charts.charts import BLUE, INK, PALETTE, SMALL, WIDE, Axis, Chart, Layer, Size, figure, panel
 from knotwork.output.charts.distributions import centile_curves, centiles_shown, class_chances
+from knotwork.output.charts.inputs import known_values, setting, typical_value, values_of
+from knotwork.output.charts.labels import short
 from knotwork.output.charts.risk_groups import risk_groups
 from knotwork.specs.methods import GamSpec
 from knotwork.support.records import Vector
@@ -56,7 +45,7 @@ class _Sweep(NamedTuple):
     title: str
     cells: grids.Setting
     values: Vector
-    """Of the training rows."""
+    """Of the training rows that have one."""
 
 
 def fit_chart(model: Model, frame: Frame) -> Chart:
@@ -73,7 +62,12 @@ def fit_chart(model: Model, frame: Frame) -> Chart:
 
 def fit_panel(model: Model, frame: Frame, size: Size, title: str = "") -> tuple[Chart, str]:
     inputs = sorted(grids.input_columns(model).values(), key=lambda each: bool(each.levels))
-    across, up, layers, note = _shape(model)(model, frame, size, *inputs)
+    shape, count = _shape(model), len(frame)
+    if shape in (_curves, _levels, _surface) and (gaps := np.isnan(sum(values_of(v, frame) for v in inputs))).any():
+        frame = frame.take(np.flatnonzero(~gaps))
+    across, up, layers, note = shape(model, frame, size, *inputs)
+    if len(frame) < count:
+        note = f"{count - len(frame):,} that miss an input are not drawn. {note}"
     return panel(across, up, layers, size, title), note
 
 
@@ -149,7 +143,7 @@ def _curves(model: Model, frame: Frame, size: Size, x: Variable, by: Variable | 
         note += "The band is a 95% confidence interval. " * bool(np.isfinite(fit.lower).any())
     if by:
         layers = [marks.grouped(layer, Axis.of(by), cells[by]) for layer in layers]
-        rows = rows if "rows" in rows.columns else marks.grouped(rows, Axis.of(by), by.read(frame.table))
+        rows = rows if "rows" in rows.columns else marks.grouped(rows, Axis.of(by), values_of(by, frame))
     if len(knots):
         is_crowded = len(knots) > _MOST_KNOT_LINES
         layers.insert(0, marks.rug(knots, across, size[1]) if is_crowded else marks.guides(x=knots))
@@ -182,8 +176,8 @@ def _levels(model: Model, frame: Frame, size: Size, by: Variable) -> _Drawing:
         layers = [marks.segments(x=fit.lower, x2=fit.upper, y=each), marks.dots(fit.mean, each)]
         note = f"Blue dots are the fit{', with 95% confidence intervals' * bool(np.isfinite(fit.lower).any())}."
     if not is_binomial(model):
-        rows = marks.cloud(frame.y, by.read(frame.table), across, up, size)
-        layers.append(replace(rows, mark=rows.mark | {"yOffset": 8}))
+        rows = marks.cloud(frame.y, values_of(by, frame), across, up, size)
+        layers.append(rows.styled(yOffset=8))
     return across, up, layers, note
 
 
@@ -195,12 +189,9 @@ def _ladders(levels: Vector, quantiles: dict[str, Vector]) -> list[Layer]:
 
 
 def _along_each_input(model: Model, frame: Frame, inputs: list[Variable]) -> tuple[list[_Sweep], str]:
-    """With the others at values that rows have: the median, or the commonest level. Also a note that says so."""
-    values = {each: each.read(frame.table) for each in inputs}
-    typical = {
-        each: float(np.bincount(x.astype(int)).argmax() if each.levels else np.quantile(x, 0.5, method="lower"))
-        for each, x in values.items()
-    }
+    """With the others at typical values. Also a note that says so."""
+    values = {each: known_values(each, frame) for each in inputs}
+    typical = {each: typical_value(each, x) for each, x in values.items()}
     sweeps = []
     for each in sorted(inputs, key=lambda each: bool(each.levels))[:_MOST_INPUTS]:
         is_discrete = each.levels or each.name in _factors(model)
@@ -209,12 +200,8 @@ def _along_each_input(model: Model, frame: Frame, inputs: list[Variable]) -> tup
         grid = grid[:_MOST_LEVELS] if each.levels else grid
         cells = {other: np.full(len(grid), value) for other, value in typical.items()} | {each: grid}
         sweeps.append(_Sweep(each, title, cells, values[each]))
-    held = ", ".join(
-        f"{each.name} = {f'{value:g}' if each.kind == 'number' else each.show(value)}"
-        for each, value in typical.items()
-    )
     note = "along one input" + f", for the first {len(sweeps)} of {len(inputs)}" * (len(sweeps) < len(inputs))
-    return sweeps, note + (f". The others are held at {held}." if len(inputs) > 1 else ".")
+    return sweeps, note + (f". The others are held at {setting(typical)}." if len(inputs) > 1 else ".")
 
 
 def _quantiles_by_input(model: Model, frame: Frame, inputs: list[Variable]) -> Chart:
@@ -290,10 +277,7 @@ def _rows(model: Model, frame: Frame, size: Size, x: Vector, across: Axis, *curv
 
 
 def _response_axis(model: Model) -> Axis:
-    response = model.response
-    if not is_binomial(model):
-        return Axis.of(response)
-    return Axis(f"probability of {model.outcome}")
+    return Axis(f"probability of {model.outcome}") if is_binomial(model) else Axis.of(model.response)
 
 
 def _evaluate(model: Model, cells: grids.Setting, with_band: bool = True) -> _Fit:

@@ -11,6 +11,13 @@ LETTERS = 36
 _HEAD = 12
 
 
+def short(value: float | str) -> str:
+    """About three digits of a number. A level or a date stays as it is."""
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e10 else f"{value:.4g}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 def shortened(labels: Sequence[str]) -> list[str]:
     """A long label loses its end, or its middle if the end is what sets it apart from another."""
     shared = dict.fromkeys(labels, 0)

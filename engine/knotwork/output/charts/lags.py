@@ -1,7 +1,6 @@
 """Each lagged column against its value of least risk: summed over the lags, and lag by lag."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from knotwork.inference.results import LeastRisk
 from knotwork.models.intervals import critical_value
 from knotwork.models.model import Model
 from knotwork.output.charts import marks
-from knotwork.output.charts.charts import ORANGE, Axis, Chart, panel, short
+from knotwork.output.charts.charts import ORANGE, Axis, Chart, panel
 from knotwork.output.charts.fit import model_figure
+from knotwork.output.charts.labels import short
 from knotwork.support.errors import SpecError
 from knotwork.support.records import Matrix, Vector
 
@@ -38,7 +38,8 @@ def _panels(model: Model, frame: Frame, axis: Variable, longest: int, risk: Leas
     scale, none = Axis("ratio" if is_ratio else "difference"), [float(is_ratio)]
 
     def shown(x: Vector, lag: int | None) -> Matrix:
-        return np.exp(_contrast(model, axis, x, least, lag)) if is_ratio else _contrast(model, axis, x, least, lag)
+        differences = _contrast(model, axis, x, least, lag)
+        return np.exp(differences) if is_ratio else differences
 
     x, across = np.union1d(np.linspace(axis.low, axis.high, _CURVE_POINTS), least), Axis.of(axis)
     estimate, lower, upper = summed = shown(x, None)
@@ -50,8 +51,8 @@ def _panels(model: Model, frame: Frame, axis: Variable, longest: int, risk: Leas
     ]
     if risk.lower is not None and risk.upper is not None:
         bar = marks.segments(x=[axis.value_of(risk.lower)], x2=[axis.value_of(risk.upper)], y=none)
-        layers.append(replace(bar, mark=bar.mark | {"color": ORANGE}))
-    title = f"Summed over lags 0 to {longest}; least at {_text(axis, least)}"
+        layers.append(bar.styled(color=ORANGE))
+    title = f"Summed over lags 0 to {longest}; least at {short(axis.show(least))}"
     yield panel(across, scale.around(summed), [*layers, marks.dots([least], none, ORANGE)], _SIZE, title)
 
     lags, x = np.arange(0, longest + 1, -(-longest // _MOST_LAGS)), np.linspace(axis.low, axis.high, _SURFACE_POINTS)
@@ -63,7 +64,7 @@ def _panels(model: Model, frame: Frame, axis: Variable, longest: int, risk: Leas
     for place, (value, share) in enumerate(zip(extremes, _EXTREMES, strict=True)):
         estimate, lower, upper = each[:, place]
         layers = [marks.guides(y=none), marks.band(lags, lower, upper), marks.line(lags, estimate)]
-        title = f"{axis.name} = {_text(axis, value)}, its {share:.0%} quantile"
+        title = f"{axis.name} = {short(axis.show(value))}, its {share:.0%} quantile"
         yield panel(by_lag, scale.around(each[:, : len(extremes)], none), layers, _SIZE, title)
 
 
@@ -76,7 +77,3 @@ def _contrast(model: Model, axis: Variable, x: Vector, reference: float, lag: in
     se = np.full(len(x), np.nan) if covariance is None else np.sqrt(np.abs((matrix @ covariance * matrix).sum(axis=1)))
     reach = critical_value(0.95, model.estimator.residual_df) * se
     return np.asarray(matrix @ linear.coefficients + np.array([np.zeros(len(x)), -reach, reach]))
-
-
-def _text(axis: Variable, value: float) -> str:
-    return shown if isinstance(shown := axis.show(value), str) else short(shown)

@@ -23,8 +23,7 @@ def time_grid(cox: Cox) -> tuple[Axis, Vector]:
 
 
 def steps(times: Vector, shares: Vector, width: float = 2.2) -> Layer:
-    drawn = marks.line(times, shares, width)
-    return Layer(drawn.mark | {"interpolate": "step-after"}, drawn.columns)
+    return marks.line(times, shares, width).styled(interpolate="step-after")
 
 
 def risk_groups(model: Model, frame: Frame, *_: object) -> tuple[Axis, Axis, list[Layer], str]:
@@ -52,10 +51,7 @@ def risk_groups(model: Model, frame: Frame, *_: object) -> tuple[Axis, Axis, lis
     is_followed = np.maximum.accumulate(at_risk[::-1])[::-1] >= np.minimum(at_risk.max(axis=0), _FEWEST_AT_RISK)
     shown, codes = np.nonzero(is_followed)
     expected = marks.line(grid[shown], np.exp(-hazards.cumsum(axis=0))[shown, codes], 1.4)
-    layers = [
-        steps(grid[shown], np.array(observed)[codes, shown]),
-        Layer(expected.mark | {"strokeDash": [4, 3]}, expected.columns),
-    ]
+    layers = [steps(grid[shown], np.array(observed)[codes, shown]), expected.styled(strokeDash=[4, 3])]
     up = Axis("survival").around([1], *(layer.columns["y"] for layer in layers))
     note = (
         "Steps are Kaplan-Meier curves of the rows, grouped by their fitted hazard. Dashes are what the model expects."

@@ -1,9 +1,7 @@
 """Choosing a model: cross-validation curves, and methods side by side."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +11,10 @@ from knotwork.inference.rows import rows_of
 from knotwork.methods.results import CurvePoint
 from knotwork.models.model import Model
 from knotwork.output.charts import marks
-from knotwork.output.charts.charts import BLUE, INK, PALETTE, Axis, Chart, Layer, distinct, figure, panel, short, tiled
+from knotwork.output.charts.charts import BLUE, INK, PALETTE, Axis, Chart, Layer, distinct, figure, panel, tiled
 from knotwork.output.charts.fit import fit_panel, method_name, model_title
+from knotwork.output.charts.labels import short
+from knotwork.output.tables import settings
 from knotwork.selection.results import Candidate, Comparison, CrossValidation, GridPoint, Validation
 from knotwork.specs.methods import GamSpec, Spec
 from knotwork.support.errors import DataError, SpecError
@@ -47,7 +47,7 @@ def cross_validation_chart(study: CrossValidation) -> Chart:
     varied = [field for field, value in best.params.items() if any(each.params[field] != value for each in results)]
 
     def label(point: GridPoint, without: str = "") -> str:
-        return _settings({field: point.params[field] for field in varied if field != without})
+        return settings({field: point.params[field] for field in varied if field != without})
 
     numeric = [field for field in varied if all(type(each.params[field]) in (int, float) for each in results)]
     field = max(numeric, key=lambda field: len({each.params[field] for each in results}), default="")
@@ -148,10 +148,4 @@ def _label(spec: Spec) -> str:
         exclude_defaults=True, exclude={"method", "y", "x", "formula", "family", "weights", "event"}
     )
     name = f"GAM: {spec.formula.partition('~')[2].strip()}" if isinstance(spec, GamSpec) else method_name(spec.method)
-    return f"{name}, {_settings(given)}" if given else name
-
-
-def _settings(fields: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{k} = {v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)}" for k, v in fields.items()
-    )
+    return f"{name}, {settings(given)}" if given else name

@@ -11,9 +11,11 @@ from knotwork.methods.cox.estimator import Cox
 from knotwork.models.intervals import critical_value
 from knotwork.models.model import Model
 from knotwork.output.charts import marks
-from knotwork.output.charts.charts import PALETTE, SMALL, WIDE, Axis, Chart, Layer, Size, panel
+from knotwork.output.charts.charts import PALETTE, SMALL, WIDE, Axis, Chart, Size, panel
 from knotwork.output.charts.fit import model_figure
+from knotwork.output.charts.inputs import known_values, setting, typical_value
 from knotwork.output.charts.risk_groups import steps, time_grid
+from knotwork.output.tables import cell
 from knotwork.support.errors import SpecError, did_you_mean
 from knotwork.support.records import Vector
 
@@ -28,16 +30,15 @@ def survival_chart(model: Model, frame: Frame, term: str | None = None) -> Chart
     inputs = grids.input_columns(model)
     if term is not None and term not in inputs:
         raise SpecError(f"For survival curves, term must name an input. {did_you_mean(term, inputs)}")
-    values = {each: x[np.isfinite(x)] for each in inputs.values() for x in [each.read(frame.table)]}
-    typical = {each: float(_values(each, x)[0] if each.levels else _centiles(x)[1]) for each, x in values.items()}
+    values = {each: known_values(each, frame) for each in inputs.values()}
+    typical = {each: typical_value(each, x) for each, x in values.items()}
     shown = [inputs[term]] if term else list(values)[:_MOST_INPUTS]
     size = SMALL if shown[1:] else WIDE
-    panels = [_panel(model, frame, typical, each, np.sort(_values(each, values[each])), size) for each in shown]
-    held = ", ".join(f"{each.name} = {_named(each, x)}" for each, x in typical.items() if [each] != shown)
+    panels = [_panel(model, frame, typical, each, _values(each, values[each]), size) for each in shown]
+    held = setting({each: value for each, value in typical.items() if [each] != shown})
     note = "Bands are 95% intervals."
-    note += " A number with many values is shown at its 10th, 50th and 90th centiles." * any(
-        not v.levels for v in shown
-    )
+    if not all(each.levels for each in shown):
+        note += " A number with many values is shown at its 10th, 50th and 90th centiles."
     note += f" Other inputs are held at {held}." * bool(held)
     return model_figure(model, panels or [_panel(model, frame, {}, None, np.zeros(1), size)], note, columns=2)
 
@@ -56,9 +57,9 @@ def _panel(
     shown = defined & (times[:, None] <= _last_times(cox, frame, columns))
     survival, lower, upper = (np.where(shown, list((each or {}).values()), np.nan).ravel() for each in found)
     band = marks.band(x := times.repeat(count), lower, upper, 0.14)
-    layers = [Layer(band.mark | {"interpolate": "step-after"}, band.columns), steps(x, survival, 1.8)]
+    layers = [band.styled(interpolate="step-after"), steps(x, survival, 1.8)]
     if by:
-        groups = Axis(by.name, levels=tuple(_named(by, value) for value in values))
+        groups = Axis(by.name, levels=tuple(cell(by.show(value)) for value in values))
         layers = [marks.grouped(layer, groups, np.tile(np.arange(count), len(times))) for layer in layers]
     return panel(across, Axis("survival").around([1], survival, lower), layers, size)
 
@@ -72,16 +73,8 @@ def _last_times(cox: Cox, frame: Frame, columns: list[Vector]) -> Vector | float
 
 
 def _values(variable: Variable, x: Vector) -> Vector:
-    """The commonest levels, from the commonest down, or a few values that rows have."""
+    """The commonest levels, or a few values that rows have, in order."""
     distinct, counts = np.unique(x, return_counts=True)
     if variable.levels or len(distinct) <= _FEW_VALUES:
-        return np.asarray(distinct[np.argsort(-counts, kind="stable")[: len(PALETTE)]])
-    return np.unique(_centiles(x))
-
-
-def _centiles(x: Vector) -> Vector:
-    return np.quantile(x, _CENTILES, method="lower")
-
-
-def _named(variable: Variable, value: float) -> str:
-    return shown if isinstance(shown := variable.show(value), str) else f"{shown:.4g}"
+        return np.sort(distinct[np.argsort(-counts, kind="stable")[: len(PALETTE)]])
+    return np.unique(np.quantile(x, _CENTILES, method="lower"))
