@@ -6,12 +6,14 @@ import numpy as np
 
 from knotwork.frames.frame import Frame
 from knotwork.methods.estimator import Fitted, least_squares_metrics
-from knotwork.methods.tree.nodes import Tree, surviving
-from knotwork.methods.tree.splitting import HALF, NODE, Keys, Nodes, make_keys, make_leaf, split_nodes
+from knotwork.methods.tree.nodes import Tree
+from knotwork.methods.tree.pruning import surviving, worth_splitting
+from knotwork.methods.tree.splitting import NODE, Nodes, make_leaf, name_by_code, split_nodes
 from knotwork.specs.methods import TreeSpec
 from knotwork.support.parallel import CORES, thread_map
 from knotwork.support.records import Indices
 from knotwork.support.run import Run
+from knotwork.support.sorting import HALF, Keys, sorted_keys
 
 _WORTH_THREADS = 40_000  # values
 
@@ -29,12 +31,13 @@ def _sorted_lists(frame: Frame, run: Run) -> Keys:
 
     def sort(columns: range) -> None:
         for column in columns:
-            values = frame.columns[column]
-            make_keys(values, bool(frame.variables[column].levels), values.argsort(), lists[column])
+            keys = sorted_keys(values := frame.columns[column], lists[column])
+            if frame.variables[column].levels:
+                name_by_code(keys, values)
             run.report(column / len(lists))
 
-    threads = CORES if lists.size >= _WORTH_THREADS else 1
-    thread_map(sort, [range(first, len(lists), threads) for first in range(threads)])
+    step = 1 if lists.size >= _WORTH_THREADS else len(lists)
+    thread_map(sort, [range(first, first + step) for first in range(0, len(lists), step)])
     return lists
 
 
@@ -46,8 +49,7 @@ def _grow(spec: TreeSpec, cp: float, frame: Frame, lists: Keys, run: Run) -> Nod
     spare, moves = np.empty(rows, np.uint64), np.empty(rows, np.uint32)
     nodes = np.zeros(2 * (rows // spec.min_leaf) + 1, NODE)  # unused pages cost nothing
     make_leaf(nodes, 0, 0, rows, y, weights)
-    left, deviance, start, stop = nodes["left"], nodes["deviance"], nodes["start"], nodes["stop"]
-    price, fewest = cp * deviance[0], max(spec.min_split, 2 * spec.min_leaf)
+    price, fewest = cp * nodes["deviance"][0], max(spec.min_split, 2 * spec.min_leaf)
 
     def split(batch: tuple[Indices, int]) -> None:
         run.report(depth / spec.max_depth)
@@ -55,13 +57,10 @@ def _grow(spec: TreeSpec, cp: float, frame: Frame, lists: Keys, run: Run) -> Nod
 
     newest, count = 0, 1
     for depth in range(spec.max_depth):  # noqa: B007 (`split` reads it)
-        sizes = stop[:count] - start[:count]
-        hopeful = (sizes >= fewest) & (deviance[:count] > price)
-        hopeful[:newest] = False
-        chosen = (hopeful & surviving(left[:count], deviance[:count], price, hopeful)).nonzero()[0]
+        chosen, sizes = worth_splitting(nodes[:count], newest, fewest, price)
         if len(chosen) == 0:
             break
-        ends = [0, len(chosen)] if lists.size < _WORTH_THREADS else _batch_ends(sizes[chosen] * len(lists))
+        ends = [0, len(chosen)] if lists.size < _WORTH_THREADS else _batch_ends(sizes * len(lists))
         thread_map(split, [(chosen[first:last], count + 2 * first) for first, last in pairwise(ends)])
         newest, count = count, count + 2 * len(chosen)
     return nodes[:count]

@@ -11,13 +11,13 @@ from knotwork.frames.frame import Frame, some_of
 from knotwork.frames.variables import Variable
 from knotwork.methods.estimator import Breakpoints, Estimator, ModelPart
 from knotwork.methods.results import Summary
+from knotwork.methods.tree.pruning import surviving
 from knotwork.methods.tree.summary import summarise
 from knotwork.support.closed_form import Cases, Condition, Form
 from knotwork.support.parallel import kernel, thread_map
-from knotwork.support.records import Indices, Mask, Matrix, Notice, StoredIndices, StoredVector, Vector, require
+from knotwork.support.records import Indices, Matrix, Notice, StoredIndices, StoredVector, Vector, require
 from knotwork.support.supervision import check_in
 
-_TIE = 1 + 1e-12  # costs this close are equal, and the smaller tree wins
 _DEEPEST = 30
 _MOST_AVERAGED = 1_000_000  # predictions in one partial dependence
 _BLOCK = 16_384  # rows routed at a time
@@ -57,18 +57,9 @@ class Tree(Estimator):
         count = len(self.left)
         others = (self.column, self.threshold, self.level_count, self.rows, self.weight, self.mean, self.deviance)
         require(count and all(len(array) == count for array in others), "node arrays must be of one length")
-        parents = self.left.nonzero()[0]
-        require(
-            2 * len(parents) + 1 == count
-            and (self.left[parents] > parents).all()
-            and (np.sort(self.left[parents]) == np.arange(1, count, 2)).all(),
-            "each node but the root must follow its one parent",
-        )
-        splits, depth = parents[:1], 0
-        while len(splits) and depth < _DEEPEST:
-            children = np.concatenate([self.left[splits], self.left[splits] + 1])
-            splits, depth = children[self.left[children] > 0], depth + 1
-        require(len(splits) == 0, f"a tree may be at most {_DEEPEST} splits deep")
+        depth = _depth(self.left)
+        require(depth >= 0, "each node but the root must follow its one parent")
+        require(depth <= _DEEPEST, f"a tree may be at most {_DEEPEST} splits deep")
         listed = self.level_count
         require(
             listed.min() >= 0 and listed.max() <= len(self.levels) == listed.sum(),
@@ -123,7 +114,8 @@ class Tree(Estimator):
     @cached_property
     def _used(self) -> tuple[Indices, Indices]:
         """The variables that are split, which may be few of many, and each node's place among them."""
-        return np.unique(np.where(self.left > 0, self.column, self.column[0]), return_inverse=True)
+        used = np.bincount(self.column[self.left > 0] if self.left[0] else self.column).nonzero()[0]
+        return used, used.searchsorted(self.column)
 
     def leaf_of(self, columns: Sequence[Vector], rows: int) -> Indices:
         """The node where each row ends."""
@@ -197,29 +189,20 @@ class Tree(Estimator):
         return summarise(self, variables)
 
 
-def surviving(left: Indices, deviance: Vector, price: float, hopeful: Mask | None = None) -> Mask:
-    """The nodes of the smallest subtree that minimises squared error + price × leaves.
-
-    A `hopeful` leaf is credited with the best that growing it could do: no error, for one more leaf.
-    """
-    splits = np.zeros(len(left), np.bool_) if hopeful is None else hopeful.copy()
-    return _survivors(left.copy(), deviance.copy(), price, splits, np.zeros(len(left), np.bool_))
-
-
 @kernel
-def _survivors(left: Indices, cost: Vector, price: float, splits: Mask, kept: Mask) -> Mask:
-    for node in range(len(left) - 1, -1, -1):
-        grown = 2 * price if splits[node] else np.inf
-        if left[node]:
-            grown = cost[left[node]] + cost[left[node] + 1]
-        cost[node] += price
-        splits[node] = grown * _TIE < cost[node]
-        cost[node] = grown if splits[node] else cost[node]
-    kept[0] = True
+def _depth(left: Indices) -> int:
+    """The most splits above any node, or -1 if the nodes are no tree."""
+    depths, deepest = np.zeros(len(left), np.int64), 0
     for node in range(len(left)):
-        if kept[node] and splits[node] and left[node]:
-            kept[left[node]] = kept[left[node] + 1] = True
-    return kept
+        child = left[node]
+        if node and not depths[node]:
+            return -1
+        if child:
+            if not node < child < len(left) - 1 or depths[child] or depths[child + 1]:
+                return -1
+            depths[child] = depths[child + 1] = depths[node] + 1
+            deepest = max(deepest, depths[child])
+    return deepest
 
 
 @kernel
