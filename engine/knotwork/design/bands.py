@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, NewType
 
 import numpy as np
@@ -10,10 +11,10 @@ from numpy.typing import NDArray
 
 from knotwork.design import kernels
 from knotwork.design.kernels import Starts, Values
-from knotwork.design.margins import Margin
+from knotwork.design.margins import Margin, Polynomials
 from knotwork.support.algebra import consecutive
 from knotwork.support.errors import LimitError
-from knotwork.support.parallel import shares, thread_map
+from knotwork.support.parallel import kernel, shares, thread_map
 from knotwork.support.records import Indices, Matrix, Sparse, Vector
 from knotwork.support.simd import LANES
 from knotwork.support.supervision import check_in, reserve
@@ -24,6 +25,9 @@ MOST_POOLED = 50_000_000
 """Columns of random effects."""
 _PADDING = LANES - 1
 _CHUNK_BANDS = 32_768  # about 1 MB: it stays in cache, yet Python's share of the time is small
+_CHUNKED_BANDS = 128  # with more, a chunk grows instead, since BLAS needs rows
+_MANY_BANDS = 12
+_PANEL = 256  # columns
 
 
 Banded = NewType("Banded", NDArray[np.float64])
@@ -49,7 +53,15 @@ class Bands(NamedTuple):
 
     def add_gram(self, weights: Vector, out: Banded) -> None:
         """out += X.T @ diag(weights) @ X"""
-        kernels.add_half_gram(*self, weights, out)
+        if not self._is_nearly_dense(len(out)):
+            kernels.add_half_gram(*self, weights, out)
+            return
+        dense = self.dense(len(out))
+        for start in range(0, len(out), _PANEL):  # the upper half, as the kernel leaves it
+            own = slice(start, start + _PANEL)
+            products = (dense[:, own].T * weights) @ dense[:, start:]
+            products[:, :_PANEL] /= 2
+            out[own, start:] += products
 
     def add_lagged_gram(self, weights: Vector, runs: Indices, own: Vector, lagged: Vector, out: Banded) -> None:
         """out += M.T @ Q @ M, where M sums the weighted rows of each run, and Q has these two diagonals."""
@@ -60,7 +72,20 @@ class Bands(NamedTuple):
 
     def quadratic_forms(self, matrix: Banded) -> Vector:
         """diag(X @ matrix @ X.T)"""
-        return kernels.quadratic_forms(*self, matrix)
+        if not self._is_nearly_dense(len(matrix)):
+            return kernels.quadratic_forms(*self, matrix)
+        dense = self.dense(len(matrix))
+        return np.asarray(np.vecdot(dense @ matrix, dense))
+
+    def dense(self, columns: int) -> Matrix:
+        out = np.zeros((self.starts.shape[1], columns))
+        _scatter(*self, out)
+        return out
+
+    def _is_nearly_dense(self, columns: int) -> bool:
+        """BLAS then wins, zeros and all: it is about six times as quick for each product."""
+        bands = len(self.widths)
+        return bands >= _MANY_BANDS and columns**2 < 6 * bands * int(self.widths.sum())
 
 
 Forms = Callable[[Bands], Vector]
@@ -84,7 +109,7 @@ class BandedBasis:
         widths = [_product_widths(margins) for margins in blocks]
         self.bands_of = consecutive([len(each) for each in widths])
         self.widths = np.array([width for each in widths for width in each])
-        self.chunk_rows = max(_CHUNK_BANDS // len(self.widths), 16)
+        self.chunk_rows = max(_CHUNK_BANDS // min(len(self.widths), _CHUNKED_BANDS), 16)
 
     def zeros(self, dimensions: int = 1) -> Banded:
         """For sums to be added to."""
@@ -119,9 +144,26 @@ class BandedBasis:
 
     def bands(self, columns: Sequence[Vector], rows: int, used: Bands | None = None) -> Bands:
         bands = used or _blank(self.widths, rows)
-        for margins, place, own in zip(self.blocks, self.places, self.bands_of, strict=True):
-            _fill(margins, columns, place.start, bands.values[own], bands.starts[own])
+        others, lines = self._fillings
+        for margins, first, own in others:
+            _fill(margins, columns, first, bands.values[own], bands.starts[own])
+        if lines:
+            variables, table = lines
+            _fill_lines(np.array([columns[index] for index in variables]), table, bands.values, bands.starts)
         return bands
+
+    @cached_property
+    def _fillings(self) -> tuple[list[tuple[Sequence[Margin], int, slice]], tuple[list[int], Matrix] | None]:
+        """The blocks that fill themselves, and the straight lines, which may be thousands and so share one call."""
+        others, variables, table = [], [], []
+        for margins, place, own in zip(self.blocks, self.places, self.bands_of, strict=True):
+            match margins:
+                case [Polynomials(factors=[line])] if line.degrees.tolist() == [1]:
+                    variables.append(line.variable)
+                    table.append([own.start, place.start, line.centre, *line.shifts_and_norms[:, 0].tolist()])
+                case _:
+                    others.append((margins, place.start, own))
+        return others, (variables, np.array(table)) if variables else None
 
     def sparse(self, columns: Sequence[Vector], rows: int) -> Sparse:
         values, starts, _ = self.bands(columns, rows)
@@ -131,11 +173,7 @@ class BandedBasis:
 
     def dense(self, columns: Sequence[Vector], rows: int) -> Matrix:
         """For a grid or a few rows only."""
-        values, starts, _ = self.bands(columns, rows)
-        out = np.zeros((rows, self.size + _PADDING))
-        for band_values, band_starts in zip(values, starts, strict=True):
-            out[np.arange(rows)[:, None], band_starts[:, None] + np.arange(LANES)] += band_values
-        return out[:, : self.size]
+        return self.bands(columns, rows).dense(self.size)
 
     def evaluate(
         self, columns: Sequence[Vector], rows: int, coefficients: Sequence[Banded], forms: Forms | None = None
@@ -162,6 +200,25 @@ def _product_widths(margins: Sequence[Margin]) -> tuple[int, ...]:
 
 def _blank(widths: Indices, rows: int) -> Bands:
     return Bands(np.zeros((len(widths), rows, LANES)), np.empty((len(widths), rows), np.uint32), widths)
+
+
+@kernel
+def _scatter(values: Values, starts: Starts, widths: Indices, out: Matrix) -> None:
+    for block in range(0, len(out), 8):  # a few rows at a time keep both sides in cache
+        for band in range(len(widths)):
+            for row in range(block, min(block + 8, len(out))):
+                for lane in range(widths[band]):
+                    out[row, starts[band, row] + lane] += values[band, row, lane]
+
+
+@kernel
+def _fill_lines(columns: Matrix, table: Matrix, values: Values, starts: Starts) -> None:
+    for line in range(len(table)):
+        band, first, centre, shift, norm = table[line]
+        own, inverse_norm = values[int(band)], 1 / norm
+        starts[int(band)] = int(first)
+        for row in range(len(own)):
+            own[row, 0] = (columns[line, row] - centre - shift) * inverse_norm
 
 
 def _fill(margins: Sequence[Margin], columns: Sequence[Vector], first: int, values: Values, starts: Starts) -> None:

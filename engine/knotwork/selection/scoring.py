@@ -36,12 +36,16 @@ class BatchLosses(NamedTuple):
         return cls(np.array([loss]), np.array([weight]))
 
     @classmethod
+    def summed(cls, losses: Vector, weights: Vector, batches: Indices, count: int) -> "BatchLosses":
+        """From each row's."""
+        return cls(*(np.asarray(np.bincount(batches, each, count), float) for each in (losses, weights)))
+
+    @classmethod
     def joined(cls, parts: Iterable["BatchLosses"]) -> "BatchLosses":
         loss, weight = map(np.concatenate, zip(*parts, strict=True))
         if len(loss) <= MOST_BATCHES:
             return cls(loss, weight)
-        pools = np.arange(len(loss)) % MOST_BATCHES
-        return cls(np.asarray(np.bincount(pools, loss), float), np.asarray(np.bincount(pools, weight), float))
+        return cls.summed(loss, weight, np.arange(len(loss)) % MOST_BATCHES, MOST_BATCHES)
 
     @property
     def mean(self) -> float:
@@ -136,9 +140,8 @@ def score(
     y, weights, family = model.response.read(rows), weights_of(model.spec, rows), model.estimator.family
     match measure or model.spec.measure:
         case "pinball":
-            losses = weights * ((y - curves) * (np.array(model.spec.probabilities)[:, None] - (y < curves))).mean(
-                axis=0
-            )
+            slopes = np.array(model.spec.probabilities)[:, None] - (y < curves)
+            losses = weights * ((y - curves) * slopes).mean(axis=0)
         case "partial_likelihood":
             columns = [variable.read(rows) for variable in model.variables]
             losses = model.estimator.held_out_losses(rows, columns, y, weights, curves[0])
@@ -149,7 +152,7 @@ def score(
                     losses[own[0]] = -2 * family.log_likelihood_at(y[own], weights[own], curves[:, own], scale)
         case _:
             losses = family.losses(y, weights, curves[0]).deviance
-    return BatchLosses(*(np.asarray(np.bincount(batches, each, count), float) for each in (losses, weights)))
+    return BatchLosses.summed(losses, weights, batches, count)
 
 
 def training_losses(model: Model, rows: Table, measure: Measure | None = None) -> BatchLosses:

@@ -2,7 +2,7 @@
 
 import builtins
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain
@@ -14,6 +14,7 @@ from knotwork.frames.description import describe_stream
 from knotwork.frames.frame import sampled
 from knotwork.methods.tree.nodes import Tree
 from knotwork.models.model import Model
+from knotwork.search.wild import uncapped
 from knotwork.selection.cross_products import outcomes_from_sums
 from knotwork.selection.folds import BATCH, Fold, Folds, batches_of
 from knotwork.selection.leverages import by_leverages
@@ -28,8 +29,9 @@ from knotwork.selection.scoring import (
     score,
     training_losses,
 )
+from knotwork.selection.strengths import follows_a_path, outcomes_along_path
 from knotwork.specs.base import needs_of
-from knotwork.specs.methods import Spec, TreeSpec
+from knotwork.specs.methods import AutoSpec, Spec, TreeSpec
 from knotwork.support.errors import DataError, KnotworkError
 from knotwork.support.parallel import thread_map
 from knotwork.support.records import Matrix, Notice
@@ -61,8 +63,8 @@ def run_trials(specs: Sequence[Spec], folds: Folds, fit: Fit, run: Run, map: Map
         own, table = [specs[index] for index in group], folds.stream.table
         if folds.scheme == "loo" and own[0].has_leverages:
             wanted += [([[index]], None) for index in group]
-        elif own[0].has_fixed_span and measure == "squared_error" and table is not None:
-            for fold, outcomes in enumerate(outcomes_from_sums(own, table, folds, run)):
+        elif table is not None and (short_cut := _short_cut(own, measure)):
+            for fold, outcomes in enumerate(short_cut(own, table, folds, run)):
                 for index, each in zip(group, outcomes, strict=True):
                     if each:
                         found[index][fold] = each
@@ -96,9 +98,15 @@ def run_trials(specs: Sequence[Spec], folds: Folds, fit: Fit, run: Run, map: Map
 def _sharing_work(specs: Sequence[Spec]) -> Iterable[list[int]]:
     groups = defaultdict(list)
     for index, spec in enumerate(specs):
-        field = spec.nested_field or ""
+        field = "strength" if getattr(spec, "penalty", None) else spec.nested_field or ""
         groups[spec if getattr(spec, field, None) is None else spec.model_copy(update={field: 1})].append(index)
     return groups.values()
+
+
+def _short_cut(specs: Sequence[Spec], measure: Measure) -> Callable[..., list[list[Outcome | None]]] | None:
+    if specs[0].has_fixed_span and measure == "squared_error":
+        return outcomes_from_sums
+    return outcomes_along_path if follows_a_path(specs, measure) else None
 
 
 def _overall(results: list[FoldResult]) -> FoldResult:
@@ -152,7 +160,7 @@ def _models(fit: Fit, specs: list[Spec], training: Stream, run: Run) -> Iterator
             metrics = model.metrics.model_copy(update={"deviance": tree.rss, "edf": tree.leaves})
             yield model.model_copy(update={"estimator": tree, "metrics": metrics})
         else:
-            yield model
+            yield uncapped(model, spec) if isinstance(spec, AutoSpec) else model
 
 
 def levels_seen(model: Model, training: Stream, run: Run) -> Table:

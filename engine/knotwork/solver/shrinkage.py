@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from knotwork.solver.coefficients import CoefficientSolver
 from knotwork.solver.information import Factor, Information
 from knotwork.solver.objective import Quadratic
 from knotwork.solver.penalties import PenaltyMatrix
-from knotwork.support.records import Mask, Matrix, Vector
+from knotwork.support.parallel import kernel, subroutine
+from knotwork.support.records import Indices, Mask, Matrix, Vector
+
+_ROUNDING = 1e-14  # of a squared length
 
 
 @dataclass(frozen=True)
@@ -50,43 +52,107 @@ class Shrinkage(CoefficientSolver):
         return np.where(np.abs(values) > 1e-10 * np.abs(transform) @ np.abs(coefficients), values, 0)
 
     def solve(self, quadratic: Quadratic, penalty: PenaltyMatrix) -> tuple[Vector, Factor]:
-        gram, values, vectors = self._centred_gram(quadratic)
+        return self.minimum(quadratic), quadratic.information.factor(penalty)
+
+    def minimum(self, quadratic: Quadratic) -> Vector:
+        with_intercept, gram = self._gram(quadratic)
         from_origin = np.append(0, quadratic.origin[1:])
         pull = self.from_standard.T @ (quadratic.score + quadratic.information.times(from_origin))
-        correlations = pull[1:] - gram[0, 1:] * pull[0] / gram[0, 0]
+        correlations = pull[1:] - with_intercept[1:] * pull[0] / with_intercept[0]
         if self.lasso and self.strength > 0:
-            unit = float(np.linalg.norm(correlations @ vectors / np.sqrt(values)))
-            slopes = _lasso((vectors * np.sqrt(values)).T, correlations, self.strength, unit)
+            slopes = _lasso(gram, correlations, self.strength, self.rounded(self.to_standard, quadratic.origin))
         else:
-            slopes = vectors @ (correlations @ vectors / (values + self.strength))
-        intercept = quadratic.origin[0] + (pull[0] - gram[0, 1:] @ slopes) / gram[0, 0]
-        return self.from_standard @ np.append(intercept, slopes), quadratic.information.factor(penalty)
+            values, vectors = np.linalg.eigh(gram)
+            slopes = vectors @ (_is_real(values) * (correlations @ vectors) / (np.abs(values) + self.strength + 1e-300))
+        intercept = quadratic.origin[0] + (pull[0] - with_intercept[1:] @ slopes) / with_intercept[0]
+        return self.from_standard @ np.append(intercept, slopes)
 
     def edf(self, quadratic: Quadratic, coefficients: Vector, factor: Factor) -> Vector:
-        """Only the sum has a meaning: the number of columns in use, or the ridge's trace."""
-        values = self._centred_gram(quadratic)[1]
-        used = min(int(np.count_nonzero(self.rounded(self.to_standard, coefficients))), len(values))
-        total = 1 + (used if self.lasso else (values / (values + self.strength)).sum())
-        return np.append(total, np.zeros(len(coefficients) - 1))
+        """Only the sum has a meaning."""
+        return np.append(self.total_edf(quadratic, coefficients), np.zeros(len(coefficients) - 1))
 
-    def _centred_gram(self, quadratic: Quadratic) -> tuple[Matrix, Vector, Matrix]:
-        """The standardised X'WX, and the non-zero eigenvalues and eigenvectors of its part beyond the intercept."""
+    def total_edf(self, quadratic: Quadratic, coefficients: Vector) -> float:
+        """The number of columns in use, or the ridge's trace."""
+        if self.lasso and self.strength > 0:
+            return 1 + int(np.count_nonzero(self.rounded(self.to_standard, coefficients)))
+        values = np.linalg.eigvalsh(self._gram(quadratic)[1])
+        values = values[_is_real(values)]
+        return 1 + float((values / (values + self.strength)).sum())
+
+    def _gram(self, quadratic: Quadratic) -> tuple[Vector, Matrix]:
+        """The standardised X'WX: the intercept's row, and the rest with the intercept taken out."""
         gram = quadratic.information.times(self.from_standard.T) @ self.from_standard
-        values, vectors = np.linalg.eigh(gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0])
-        real = values > 1e-14 * values.max(initial=0)
-        return gram, values[real], vectors[:, real]
+        return gram[0], gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0]
 
 
-def _lasso(root: Matrix, correlations: Vector, strength: float, unit: float) -> Vector:
-    """Minimise |root b|²/2 - correlations'b + strength |b|₁ exactly. `unit` is the size of the unpenalised fit.
+def _is_real(eigenvalues: Vector) -> Mask:
+    return np.asarray(eigenvalues > _ROUNDING * eigenvalues.max(initial=0))
 
-    The dual is a least-distance problem, which Lawson and Hanson reduce to non-negative least squares.
+
+@kernel
+def _lasso(gram: Matrix, correlations: Vector, strength: float, start: Vector) -> Vector:
+    """Minimise b'Gb/2 - correlations'b + strength |b|₁ exactly, by active sets (Osborne, Presnell and Turlach 2000).
+
+    Each step heads for the minimum with the present signs, and stops where a slope reaches zero, which then leaves.
+    At that minimum the column that pulls hardest joins, if it pulls harder than `strength`.
     """
-    if np.abs(correlations).max(initial=0) <= strength:
-        return np.zeros_like(correlations)
-    norm = np.linalg.norm(root)
-    bounds = np.append(correlations - strength, -correlations - strength) / (unit * norm)
-    system = np.vstack([np.hstack([root, -root]) / norm, bounds])
-    duals = scipy.optimize.nnls(system, np.eye(len(system))[-1], maxiter=50 * len(bounds))[0]
-    positive, negative = np.split(duals * unit / norm / (1 - bounds @ duals), 2)
-    return np.asarray(positive - negative)
+    size, slopes, signs = len(gram), start.copy(), np.sign(start)
+    active, lower, step, count = np.argsort(-np.abs(start)), np.zeros((size, size)), np.zeros(size), 0
+    for column in range(size):
+        count += slopes[column] != 0
+    factored, is_minimum, slack = 0, count == 0, 0.0
+    for _ in range(50 * size):
+        pulls = correlations.copy()
+        for column in active[:count]:
+            for other in range(size):
+                pulls[other] -= gram[column, other] * slopes[column]
+        if is_minimum:
+            hardest, slack = -1, strength * (1 + 1e-11)
+            for column in active[:count]:  # what is left of their pulls shows the size of rounding
+                slack = max(slack, strength + 2 * abs(pulls[column] - strength * signs[column]))
+            for place in range(count, size):
+                if abs(pulls[active[place]]) > slack:
+                    hardest, slack = place, abs(pulls[active[place]])
+            if hardest < 0:
+                break
+            active[count], active[hardest] = active[hardest], active[count]
+            signs[active[count]], count = np.sign(pulls[active[count]]), count + 1
+        for place in range(count):
+            step[place] = pulls[active[place]] - strength * signs[active[place]]
+        _solve_among(gram, active[:count], lower, factored, step)
+        length, leaving = 1.0, -1
+        for place in range(count):
+            if signs[active[place]] * (slopes[active[place]] + length * step[place]) < 0:
+                length, leaving = -slopes[active[place]] / step[place], place
+        if is_minimum and leaving == count - 1:  # only rounding turns a newcomer away at once
+            break
+        for place in range(count):
+            slopes[active[place]] += length * step[place]
+        factored, is_minimum = count, leaving < 0
+        if leaving >= 0:
+            slopes[active[leaving]], factored, count = 0, leaving, count - 1
+            active[count], active[leaving] = active[leaving], active[count]
+    return slopes
+
+
+@subroutine(fastmath={"contract", "reassoc"})
+def _solve_among(gram: Matrix, active: Indices, lower: Matrix, factored: int, vector: Vector) -> None:
+    """In place. `lower` holds the first rows of the Cholesky factor among the active columns, and gets the rest.
+
+    A column that repeats others gets a tiny pivot. The step then runs along the null vector, until a slope is zero.
+    """
+    for i in range(factored, len(active)):
+        for j in range(i + 1):
+            left = whole = gram[active[i], active[j]]
+            for k in range(j):
+                left -= lower[i, k] * lower[j, k]
+            lower[i, j] = left / lower[j, j] if j < i else np.sqrt(max(left, _ROUNDING * whole, 1e-300))
+    for i in range(len(active)):
+        left = vector[i]
+        for k in range(i):
+            left -= lower[i, k] * vector[k]
+        vector[i] = left / lower[i, i]
+    for i in range(len(active) - 1, -1, -1):
+        vector[i] = solved = vector[i] / lower[i, i]
+        for k in range(i):
+            vector[k] -= lower[i, k] * solved

@@ -42,8 +42,12 @@ def construct_parametric(products: Sequence[Product], has_intercept: bool, site:
     """Of the products that are not smooths."""
     products, most = with_powers_joined(_with_main_effects_of_by(products, site), site), site.limits.coefficients
     parts = list(dict.fromkeys(part for each in products for part in each))
+    rank_of = {part: rank for rank, part in enumerate(parts)}
     plain = [_code(cast(UnpenalisedSpec, part.spec), site.of(part)) for part in parts]
-    ranks = [sorted(map(parts.index, each), key=lambda rank: (not plain[rank].is_category, rank)) for each in products]
+    ranks = [
+        sorted(map(rank_of.__getitem__, each), key=lambda rank: (not plain[rank].is_category, rank))
+        for each in products
+    ]
     # Without an intercept, R gives a column to every level of the first category that would have had a reference.
     first = None if has_intercept else next((own for own in ranks if len(own) == 1 and plain[own[0]].reference), None)
     constant_key = () if has_intercept else first and _key({first[0]: plain[first[0]].in_full()})

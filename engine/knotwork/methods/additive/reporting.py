@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import scipy
 
 from knotwork.design.design import Design
 from knotwork.design.term import Term
@@ -23,6 +24,7 @@ from knotwork.terms.smooths import DraftSmooth
 from knotwork.terms.spec import Component, TermSpec
 
 _ROUNDING = 1e-6
+_WORTH_SPARSENESS = 200  # coefficients
 NOT_CONVERGED = Notice(
     code="not_converged", message="The fit did not converge, so its results may be off. Try fewer or smaller terms."
 )
@@ -34,9 +36,9 @@ def coefficient_table(parametric: Parametric, solver: CoefficientSolver, estimat
     estimates, aliased = solver.rounded(to_reported, estimate.coefficients[own]), estimate.aliased[own]
     deviations = np.zeros(len(estimates))
     if solver.has_covariance:
-        deviations = np.sqrt(
-            ((to_reported @ (estimate.factor.covariance(np.arange(len(aliased))) * ~aliased)) * to_reported).sum(axis=1)
-        )
+        kept = to_reported * ~aliased
+        change: Any = scipy.sparse.csr_array(kept) if len(kept) > _WORTH_SPARSENESS else kept
+        deviations = np.sqrt(((change @ estimate.factor.covariance(np.arange(len(aliased)))) * change).sum(axis=1))
     # Raw powers of a column in extreme units can overflow, though the fit itself is sound.
     undefined = ~to_reported[:, ~aliased].any(axis=1) | ~np.isfinite(estimates)
     return CoefficientTable(
