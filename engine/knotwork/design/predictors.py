@@ -5,8 +5,9 @@ from itertools import combinations
 
 import numpy as np
 
-from knotwork.design.bands import Banded, Bands
-from knotwork.design.design import Design
+from knotwork.design.arrow import ArrowGram
+from knotwork.design.bands import Banded, Bands, Forms
+from knotwork.design.design import Design, Gram
 from knotwork.design.kernels import Starts, Values
 from knotwork.support.algebra import consecutive
 from knotwork.support.parallel import kernel
@@ -17,10 +18,9 @@ _ByPair = Mapping[tuple[int, int], Vector]
 
 
 class Predictors:
-    def __init__(self, designs: Sequence[Design], offsets: Sequence[Sequence[int]]) -> None:
-        """`offsets` are the variables that each adds as they stand."""
-        self.designs, self.offsets = designs, offsets
-        self.design = Design([term for design in designs for term in design.terms])
+    def __init__(self, design: Design, designs: Sequence[Design], offsets: Sequence[Sequence[int]]) -> None:
+        """`design` has the terms of all `designs`, and `offsets` are the variables that each adds as they stand."""
+        self.design, self.designs, self.offsets = design, designs, offsets
         self.places = consecutive([design.size for design in designs])
         self.terms = consecutive([len(design.terms) for design in designs])
         self.penalty_rows = consecutive([sum(term.penalty_rows for term in design.terms) for design in designs])
@@ -51,21 +51,22 @@ class Predictors:
         ]
 
 
-def add_grams(parts: Sequence[Bands], weights: _ByPair, out: Banded) -> None:
+def add_grams(parts: Sequence[Bands], weights: _ByPair, out: Gram) -> None:
     """out += X_j' diag(weights[j, k]) X_k, for each pair of predictors."""
+    heads = out.add_levels_of(parts, weights) if isinstance(out, ArrowGram) else parts
     for (j, k), own in weights.items():
         if j == k:
-            parts[j].add_gram(own, out)
+            heads[j].add_gram(own, out.head)
         else:
-            _add_cross_products(*parts[k], parts[j].values, parts[j].starts, own, out)
+            _add_cross_products(*heads[k], heads[j].values, heads[j].starts, own, out.head)
 
 
-def bilinear_forms(parts: Sequence[Bands], matrix: Banded) -> _ByPair:
+def bilinear_forms(parts: Sequence[Bands], quadratic: Forms) -> _ByPair:
     """diag(X_j M X_k'), doubled where j < k. The quadratic form of the two together holds that beside their own."""
-    forms = {(j, j): own.quadratic_forms(matrix) for j, own in enumerate(parts)}
+    forms = {(j, j): quadratic(own) for j, own in enumerate(parts)}
     for j, k in combinations(range(len(parts)), 2):
         together = Bands._make(np.concatenate([left, right]) for left, right in zip(parts[j], parts[k], strict=True))
-        forms[j, k] = together.quadratic_forms(matrix) - forms[j, j] - forms[k, k]
+        forms[j, k] = quadratic(together) - forms[j, j] - forms[k, k]
     return forms
 
 

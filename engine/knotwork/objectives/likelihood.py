@@ -8,12 +8,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, Self, cast
+from typing import Literal, NamedTuple, Self, cast
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
 
-from knotwork.design.bands import Banded, Bands
+from knotwork.design.bands import Banded, Bands, Forms
+from knotwork.design.design import Gram
 from knotwork.design.passes import Chunk, TrainingRows
 from knotwork.design.predictors import Predictors, add_grams, bilinear_forms
 from knotwork.families.distribution import Distribution, Etas
@@ -21,11 +21,12 @@ from knotwork.families.jets import Jet, Pair
 from knotwork.families.links import LINKS
 from knotwork.frames.frame import Frame
 from knotwork.objectives.fixed_df import fixed_df_penalty
-from knotwork.solver.dense import DenseInformation
+from knotwork.solver.floors import at_least
+from knotwork.solver.information import Information
+from knotwork.solver.joint import uncoupled
 from knotwork.solver.newton import StepDamper
 from knotwork.solver.objective import Objective, Quadratic, Sensitivity
-from knotwork.support.algebra import cholesky
-from knotwork.support.records import Matrix, Vector, read_only
+from knotwork.support.records import Vector, read_only
 
 LEAST_SHARE = 0.125
 RUNNING_OFF = 0.5  # on a link's scale: a step this long that gains nothing is the sign of separation
@@ -35,12 +36,12 @@ _NUDGE = 1e-4  # standard errors, for third derivatives by finite differences
 
 @dataclass(frozen=True)
 class WithExpected(Quadratic):
-    expected: Matrix = field(default_factory=lambda: np.empty((0, 0)))
-    curvatures: Vector = field(default_factory=lambda: np.empty(0))
+    expected: Information = field(kw_only=True)
+    curvatures: Vector = field(kw_only=True)
     """The rows' total expected information in each linear predictor."""
-    tilt: Vector = field(default_factory=lambda: np.empty(0))
+    tilt: Vector = field(kw_only=True)
     """What a restricted likelihood has added to the value's gradient."""
-    damper: StepDamper = field(default_factory=StepDamper)
+    damper: StepDamper = field(kw_only=True)
     """Of the tilt, which the information leaves out, so that steps may swing about it."""
 
 
@@ -140,21 +141,20 @@ class Likelihood(Objective):
 
     def at(self, coefficients: Vector, sensitivity: Sensitivity | None = None) -> WithExpected | None:
         design = self.predictors.design
-        asked = design.banded(sensitivity.matrix) if sensitivity else None
+        asked = design.leverages(sensitivity) if sensitivity else None
         task = partial(_sum, self.predictors, self.family, self.is_restricted, design.banded(coefficients), asked)
         sums = self.rows.total(design.basis, task)
-        if not math.isfinite(sums.value + sums.observed.sum() + sums.expected.sum()):
+        grams = sums.observed, sums.expected or sums.observed
+        if not math.isfinite(sums.value + sum(gram.head.sum() for gram in grams)):
             return None
-        observed = design.total(sums.observed)
-        expected = observed if self.family.is_concave else design.total(sums.expected)
-        value, before = 2 * (self.ceiling * sums.weight - sums.value), self.last
-        drift, (tilt, damper) = (
-            design.total(sums.drift),
-            (before.tilt, before.damper) if before else (np.zeros(design.size), StepDamper()),
-        )
+        information = expected = design.information(grams[1])
+        if sums.expected:
+            information = at_least(design.information(sums.observed), expected, self.share)
+        value, drift, before = 2 * (self.ceiling * sums.weight - sums.value), design.total(sums.drift), self.last
+        tilt, damper = (before.tilt, before.damper) if before else (np.zeros(design.size), StepDamper())
         has_drift = sensitivity is not None and np.isfinite(drift).all()
         if sensitivity and has_drift and self.is_restricted:
-            wanted = _along_the_rest(drift, sensitivity.matrix, self.predictors.places[0].stop)
+            wanted = _along_the_rest(drift, sensitivity, self.predictors.places[0].stop)
             move, damper = damper.applied(wanted - tilt)
             drift, tilt = drift - wanted, tilt + move
         return WithExpected(
@@ -163,45 +163,33 @@ class Likelihood(Objective):
             value_as_before=value + float(before.tilt @ (coefficients - before.origin)) if before else None,
             tilt=tilt,
             score=design.total(sums.score) - tilt / 2,
-            information=DenseInformation(
-                observed if self.family.is_concave else _at_least(observed, self.share * expected)
-            ),
+            information=information,
             weight=sums.weight,
             damper=damper,
             drift=drift if has_drift else None,
-            fixed_penalty=fixed_df_penalty(design, sums.observed if self.family.is_concave else sums.expected),
+            fixed_penalty=fixed_df_penalty(design, grams[1].head, design.head),
             expected=expected,
             curvatures=sums.curvatures,
         )
 
 
-def _at_least(matrix: Matrix, floor: Matrix) -> Matrix:
-    """With each of its eigenvalues relative to the floor raised to one."""
-    if not DenseInformation(excess := matrix - floor).is_indefinite:
-        return matrix
-    units = np.sqrt(np.maximum(floor.diagonal(), 1e-6 * np.abs(matrix.diagonal())) + 1e-290)
-    root = units[:, None] * cholesky(floor / units / units[:, None], 1e-9)  # columns may repeat each other
-    values, vectors = np.linalg.eigh(solve_triangular(root, solve_triangular(root, excess, lower=True).T, lower=True))
-    lacking = root @ vectors[:, values < 0] * np.sqrt(-values[values < 0])
-    return np.asarray(matrix + lacking @ lacking.T)
-
-
-def _along_the_rest(gradient: Vector, covariance: Matrix, first: int) -> Vector:
-    """In the coefficients after the first so many, as those follow them: by V_12 V_22⁻¹, their regression."""
-    rest = np.flatnonzero((np.arange(len(gradient)) >= first) & (covariance.diagonal() > 0))
-    total = np.zeros(len(gradient))
-    total[rest] = cho_solve((cholesky(covariance[np.ix_(rest, rest)]), True), covariance[rest] @ gradient)
-    return total
+def _along_the_rest(gradient: Vector, sensitivity: Sensitivity, first: int) -> Vector:
+    """In the coefficients after the first so many, as those follow them: g₂ - H₂₁ H₁₁⁻¹ g₁."""
+    information, is_first = sensitivity.quadratic.information, np.arange(len(gradient)) < first
+    gradient = gradient * ~sensitivity.aliased
+    follows = uncoupled(information, first).factor(sensitivity.factor.penalty).solve(gradient * is_first)
+    return np.asarray((gradient - information.times(follows)) * ~is_first)
 
 
 class _Sums(NamedTuple):
-    observed: Banded
-    expected: Banded
+    observed: Gram
+    expected: Gram | Literal[0]
+    """Zero, which adds up, where it is the same as the observed."""
     score: Banded
     drift: Banded
     curvatures: Vector
-    value: float
-    weight: float
+    value: float = 0
+    weight: float = 0
 
 
 def _sum(
@@ -209,19 +197,11 @@ def _sum(
     family: Distribution,
     is_restricted: bool,
     coefficients: Banded,
-    asked: Banded | None,
+    asked: Forms | None,
     chunks: Iterable[Chunk],
 ) -> _Sums:
-    basis, value, count = predictors.design.basis, 0.0, 0.0
-    sums = _Sums(
-        basis.zeros(2),
-        basis.zeros(2),
-        basis.zeros(),
-        basis.zeros(),
-        np.zeros(len(predictors.places)),
-        0,
-        0,
-    )
+    new_gram, zeros, value, count = predictors.design.new_gram, predictors.design.basis.zeros, 0.0, 0.0
+    sums = _Sums(new_gram(), 0 if family.is_concave else new_gram(), zeros(), zeros(), np.zeros(len(predictors.places)))
     for chunk in chunks:
         parts = predictors.split(chunk.bands)
         rows = row_derivatives(
@@ -229,7 +209,7 @@ def _sum(
         )
         value, count = value + rows.values.sum(), count + rows.counts.sum()
         add_grams(parts, rows.observed, sums.observed)
-        if not family.is_concave:
+        if sums.expected:
             add_grams(parts, rows.expected, sums.expected)
         for index, own in enumerate(parts):
             own.add_transposed(rows.scores[index], sums.score)
@@ -246,11 +226,11 @@ def _add_drift(
     parts: Sequence[Bands],
     etas: Sequence[Vector],
     weights: Mapping[Pair, Vector],
-    matrix: Banded,
+    quadratic: Forms,
     out: Banded,
 ) -> None:
     """tr(M X'WX) = Σ w_jk x_j'M x_k, so its gradient is Σ (dw_jk / dη_l) (x_j'M x_k) x_l."""
-    forms = bilinear_forms(parts, matrix)
+    forms = bilinear_forms(parts, quadratic)
     for index, own in enumerate(parts):
         if (step := _NUDGE * math.sqrt(abs(np.median(forms[index, index])))) > 0:
             nudged = [eta + step * (place == index) for place, eta in enumerate(etas)]

@@ -90,10 +90,7 @@ def averages_at(
     gradients, by_baseline = gradients / slopes, by_baseline / slopes
     defined = np.isfinite(values + gradients.sum(axis=1))
     values[~defined], gradients[~defined], by_baseline[~defined] = 0, 0, 0
-    if isinstance(estimator, Additive):
-        covariance = estimator.covariance_of(gradients)
-    else:
-        covariance = gradients @ (estimator.sandwich or estimator.information).covariance() @ gradients.T
+    covariance = estimator.covariance_of(gradients)
     linear = LinearMap.of(values, None if covariance is None else covariance + by_baseline @ by_baseline.T)
     return linear._replace(matrix=linear.matrix[copies]), defined[copies]
 

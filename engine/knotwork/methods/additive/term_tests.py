@@ -36,11 +36,14 @@ def term_tests(
 
 
 def joint_tests(
-    fits: Sequence[Sequence[Term]], coefficients: Vector, covariance: Matrix, residual_df: float | None
+    fits: Sequence[Sequence[Term]],
+    coefficients: Vector,
+    covariance: Callable[[Indices], Matrix],
+    residual_df: float | None,
 ) -> tuple[TermTest, ...]:
     """Of each unpenalised term in several predictors at once, such as all the classes of a multinomial model."""
     terms = [term for own in fits for term in own]
-    tested = _unpenalised(terms, coefficients, lambda own: covariance[np.ix_(own, own)], residual_df)
+    tested = _unpenalised(terms, coefficients, covariance, residual_df)
     return tuple(test for _, test in tested or ())
 
 

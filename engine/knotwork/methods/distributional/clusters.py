@@ -12,18 +12,18 @@ from knotwork.frames.variables import Variable
 from knotwork.frames.widening import widened
 from knotwork.methods.additive.sandwich import RowScores, RowwiseSums, cluster_use, lower_root, robust_covariance
 from knotwork.objectives.likelihood import Likelihood, row_derivatives
-from knotwork.solver.dense import DenseRoot
 from knotwork.solver.estimate import Estimate
-from knotwork.support.records import Matrix
+from knotwork.solver.information import StoredFactor
 from knotwork.support.run import Run
 
 
 class JointSandwich(NamedTuple):
     cluster: Variable
-    covariance: Matrix
+    root: StoredFactor
 
-    def stored(self, own: slice = slice(None)) -> DenseRoot:
-        return DenseRoot.of(lower_root(self.covariance[own, own]))
+    def of_part(self, place: slice, marginal: Estimate) -> StoredFactor:
+        covariance = self.root.covariance(place.start + marginal.factor.dense)
+        return marginal.factor.stored(marginal.aliased, lower_root(covariance))
 
 
 def joint_sandwich(name: str | None, estimate: Estimate, description: Description, run: Run) -> JointSandwich | None:
@@ -34,7 +34,8 @@ def joint_sandwich(name: str | None, estimate: Estimate, description: Descriptio
     cluster, design = description.frame.variables[-1], likelihood.predictors.design
     derivatives = partial(_derivatives, likelihood.predictors, likelihood.family, design.banded(estimate.coefficients))
     sums = RowwiseSums(training_rows(description, run), design.basis, derivatives)
-    return JointSandwich(cluster, robust_covariance(cluster, design, estimate, sums))
+    root = lower_root(robust_covariance(cluster, design, estimate, sums))
+    return JointSandwich(cluster, estimate.factor.stored(estimate.aliased, root))
 
 
 def _derivatives(predictors: Predictors, family: Distribution, coefficients: Banded, chunk: Chunk) -> RowScores:

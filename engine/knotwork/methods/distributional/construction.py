@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy.special import logsumexp
 
+from knotwork.design.arrow import design_for
 from knotwork.design.design import Design
 from knotwork.design.passes import FrameRows
 from knotwork.design.predictors import Predictors
@@ -130,9 +131,17 @@ def _curve(design: Design, coefficients: Vector, sample: Frame) -> Vector:
     return design.basis.evaluate(sample.columns, len(sample), [design.banded(coefficients)])[0][0]
 
 
+def joint_design(sides: Sequence[Side]) -> Design:
+    """An arrow if any side's is. A factor that is in several has one block for all their effects of a level."""
+    design = Design([term for side in sides for term in side.design.terms])
+    if all(side.design.head is side.design for side in sides):
+        return design
+    return design_for(design.terms, design.basis, len(sides[0].site.rows))
+
+
 def likelihood_from(pilot: Pilot, sides: Sequence[Side], family: Distribution, sample: Frame) -> Likelihood:
     """The other parameters start as constants."""
-    predictors = Predictors([side.design for side in sides], [side.offsets for side in sides])
+    predictors = Predictors(joint_design(sides), [side.design for side in sides], [side.offsets for side in sides])
     constants, parts = family.start(sample.y, sample.weights_or_ones, pilot.residuals), []
     if not np.isfinite(constants).all() or (family.outcome == "continuous" and _is_exact(pilot, family, sample)):
         raise DataError(f"The terms fit the response exactly, so family {family.name!r} has no spread to describe.")

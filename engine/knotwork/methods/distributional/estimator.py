@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from knotwork.design.bands import Banded
+from knotwork.design.arrow import design_of
+from knotwork.design.bands import Forms
 from knotwork.design.predictors import Predictors, bilinear_forms
 from knotwork.families import DISTRIBUTIONS
 from knotwork.families.classes import Classes, Multinomial
@@ -18,7 +19,7 @@ from knotwork.frames.frame import Frame
 from knotwork.frames.variables import Variable
 from knotwork.methods.additive.checks import check_bases, concurvity
 from knotwork.methods.additive.estimator import Additive
-from knotwork.methods.additive.summary import CoefficientTable, reference_dfs
+from knotwork.methods.additive.summary import CoefficientTable, total_reference_df
 from knotwork.methods.additive.term_tests import joint_tests
 from knotwork.methods.estimator import Breakpoints, Estimator, LinearMap, ModelPart
 from knotwork.methods.parameters import joined
@@ -32,21 +33,24 @@ from knotwork.support.errors import SpecError, did_you_mean
 from knotwork.support.records import Matrix, Vector, require
 from knotwork.support.supervision import check_in, reserve
 
+_Root = Annotated[DenseRoot | ArrowRoot, Field(discriminator="kind")]
+
 
 class ParameterFit(Additive):
     """One parameter's sum of terms. Its covariance allows for the others having been estimated."""
 
-    unconditional: DenseRoot | None = None
+    unconditional: _Root | None = None
     """The covariance that also allows for its smoothness having been estimated. Tests of smooths do not use it."""
 
     @model_validator(mode="after")
     def _unconditional_suits_the_terms(self) -> Self:
         own, information = self.unconditional, self.information
         require(not own or (information and own.is_like(information)), "the covariance is unlike the information")
+        design_of(self.terms, own)
         return self
 
     @property
-    def _errors(self) -> DenseRoot | ArrowRoot | None:
+    def _errors(self) -> _Root | None:
         return self.unconditional or super()._errors
 
 
@@ -61,9 +65,9 @@ class Distributional(Estimator):
     link: LinkName
     levels: tuple[str, ...] = ()
     fits: Annotated[tuple[ParameterFit, ...], Field(min_length=1)]
-    information: DenseRoot
+    information: _Root
     """Of all their coefficients."""
-    sandwich: DenseRoot | None = None
+    sandwich: _Root | None = None
     """Their cluster-robust covariance."""
     cuts: CoefficientTable | None = None
     """An ordinal model's, which take the place of its intercept."""
@@ -75,11 +79,10 @@ class Distributional(Estimator):
         require(len(self.levels) > 1 if self.family.has_classes else not self.levels, "the levels do not suit it")
         require(len(self.fits) == len(self.family.parameters), "needs a fit for each parameter")
         require(all(fit.has_errors for fit in self.fits), "each fit needs its information")
-        size = sum(len(fit.coefficients) for fit in self.fits)
-        require(
-            self.information.size == (self.sandwich or self.information).size == size,
-            "the information has the wrong size",
-        )
+        require(self.information.size == len(self._coefficients), "the information has the wrong size")
+        require(self._errors.is_like(self.information), "the sandwich is unlike the information")
+        for root in filter(None, (self.information, self.sandwich)):
+            design_of([term for fit in self.fits for term in fit.terms], root)
         return self
 
     def check(self, variables: Sequence[Variable]) -> None:
@@ -107,8 +110,12 @@ class Distributional(Estimator):
     @property
     def reference_df(self) -> float:
         self.fits[0].refuse_clustered_tests()
-        covariance, penalty = self.information.covariance(), np.concatenate([fit.penalty for fit in self.fits])
-        return float(reference_dfs(covariance, self._predictors.design.penalties.matrix(penalty)).sum())
+        penalty = self._predictors.design.penalties.matrix(np.concatenate([fit.penalty for fit in self.fits]))
+        return total_reference_df(self.information, penalty)
+
+    def covariance_of(self, contrasts: Matrix) -> Matrix:
+        """Of `contrasts @ coefficients`, over those of all the fits."""
+        return self._errors.solve(contrasts) @ contrasts.T
 
     def linear_predictors(self, columns: Sequence[Vector], rows: int) -> Matrix:
         reserve("linear predictors", 48 * rows * len(self.fits))
@@ -139,7 +146,7 @@ class Distributional(Estimator):
         predictors, variances = self._predictors, np.zeros((count, rows))
         etas, own = zip(*(fit.estimate(columns, rows, True) for fit in self.fits), strict=True)
         for chunk, _, bands in predictors.design.basis.chunks(columns, slice(0, rows)):
-            forms = bilinear_forms(predictors.split(bands), self._banded_covariance)
+            forms = bilinear_forms(predictors.split(bands), self._forms)
             for variance, jet in zip(variances, function(Jet.variables(eta[chunk] for eta in etas)), strict=True):
                 check_in()
                 for (j, k), form in forms.items():
@@ -171,9 +178,8 @@ class Distributional(Estimator):
         coefficients = (*summary.coefficients[1:], *self.cuts.rows(1, None)) if self.cuts else summary.coefficients
         update = {"coefficients": coefficients, "constants": self.constants}
         if isinstance(self.family, Multinomial) and len(self.fits) > 1:  # a term matters if it does for any class
-            estimates = np.concatenate([fit.coefficients for fit in self.fits])
-            covariance = (self.sandwich or self.information).covariance()
-            joint = joint_tests([fit.terms for fit in self.fits], estimates, covariance, self.fits[0].residual_df)
+            terms, df = [fit.terms for fit in self.fits], self.fits[0].residual_df
+            joint = joint_tests(terms, self._coefficients, self._errors.covariance, df)
             update["terms"] = (*joint, *summary.terms)
         return summary.model_copy(update=update)
 
@@ -212,8 +218,7 @@ class Distributional(Estimator):
         )
 
     def check_smooths(self, frame: Frame) -> tuple[tuple[BasisCheck, ...], tuple[Concurvity, ...]]:
-        coefficients, bases, tangles = np.concatenate([fit.coefficients for fit in self.fits]), [], []
-        frames = working_frames(self._predictors, self.family, coefficients, frame)
+        frames, bases, tangles = working_frames(self._predictors, self.family, self._coefficients, frame), [], []
         for (parameter, fit), working in zip(self._pairs, frames, strict=True):
             own = check_bases(fit.design, Gaussian(), fit.coefficients, fit.smooth_edfs, working)
             bases += [(parameter, each) for each in own]
@@ -230,11 +235,20 @@ class Distributional(Estimator):
 
     @cached_property
     def _predictors(self) -> Predictors:
-        return Predictors([fit.design for fit in self.fits], [fit.predictors[0].offsets for fit in self.fits])
+        design = design_of([term for fit in self.fits for term in fit.terms], self.information)
+        return Predictors(design, [fit.design for fit in self.fits], [fit.predictors[0].offsets for fit in self.fits])
+
+    @property
+    def _coefficients(self) -> Vector:
+        return np.concatenate([fit.coefficients for fit in self.fits])
+
+    @property
+    def _errors(self) -> _Root:
+        return self.sandwich or self.information
 
     @cached_property
-    def _banded_covariance(self) -> Banded:
-        return self._predictors.design.banded((self.sandwich or self.information).covariance())
+    def _forms(self) -> Forms:
+        return self._predictors.design.variances(self._errors)
 
 
 def _is_constant(fit: Additive) -> bool:

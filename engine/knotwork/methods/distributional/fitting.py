@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from knotwork.design.design import Design
 from knotwork.design.passes import FrameRows, training_rows
 from knotwork.expressions.evaluation import subject_of
 from knotwork.families.distribution import Distribution
@@ -13,7 +14,7 @@ from knotwork.families.gaussian import Gaussian
 from knotwork.frames.description import Description
 from knotwork.frames.frame import LARGEST_SAMPLE, Frame, thinned
 from knotwork.methods.distributional.clusters import joint_sandwich
-from knotwork.methods.distributional.construction import Pilot, Side, likelihood_from, pilot_fit, sized
+from knotwork.methods.distributional.construction import Pilot, Side, joint_design, likelihood_from, pilot_fit, sized
 from knotwork.methods.distributional.estimator import Distributional
 from knotwork.methods.distributional.reporting import report
 from knotwork.methods.estimator import Fitted
@@ -32,6 +33,7 @@ from knotwork.terms.spec import Site
 
 _MOST_CLASSES = 50
 _FEWEST_IN_SAMPLE = 10_000
+_ROWS_PER_LEVEL = 20
 _WORTH_A_WARM_START = 3  # times the sample's rows
 _STAGE, _MOST_STAGES, _SETTLED_EDF = 2.0, 20, 0.1  # the first is in log lambda
 
@@ -40,12 +42,14 @@ _STAGE, _MOST_STAGES, _SETTLED_EDF = 2.0, 20, 0.1  # the first is in log lambda
 def fit_distributional(spec: AdditiveSpec, description: Description, run: Run) -> Fitted[Distributional]:
     frame, rows = description.frame, training_rows(description, run)
     family = _checked_family(spec, frame)
-    sample = thinned(frame, min(max(len(rows) // 10, _FEWEST_IN_SAMPLE), LARGEST_SAMPLE), len(rows))
     site = Site(frame, rows, description.needs.places, Gaussian(), run.limits, select=spec.shrinks_smooths)
     constant = Side.of(GamSpec(formula=f"{formula_of(spec).response.text} ~ 1"), site, run)
     own = {name: Side.of(cast(GamSpec, spec).for_parameter(name), site, run) for name in spec.parameter_formulas}
+    first = Side.of(spec, site, run)
+    fewest = max(_FEWEST_IN_SAMPLE, *(_rows_for_levels(side.design) for side in (first, *own.values())))
+    sample = thinned(frame, max(min(len(rows) // 10, LARGEST_SAMPLE), fewest), len(rows))
     early, spread = run.part(0, 10), own.get(family.further[0].name) if own else None
-    pilot = sized(pilot_fit(Side.of(spec, site, run), family, sample, early), spread, sample, early)
+    pilot = sized(pilot_fit(first, family, sample, early), spread, sample, early)
     own = {name: side.on_axes_of(pilot.side, run) for name, side in own.items()}
     sides = [
         own.get(each.name, constant) if each in family.further or not each.takes_formula else pilot.side
@@ -85,20 +89,26 @@ def _checked_family(spec: AdditiveSpec, frame: Frame) -> Distribution:
 def _solve(
     pilot: Pilot, sides: Sequence[Side], family: Distribution, sample: Frame, run: Run, is_rough: bool = False
 ) -> Estimate:
-    check_size(sum(side.design.basis.size for side in sides), run.limits.coefficients)
     likelihood = likelihood_from(pilot, sides, family, sample)
     design = likelihood.predictors.design
+    check_size(design.head.basis.size, run.limits.coefficients)
     shaped = [(s.label, s.place, own) for s in design.smooths if (own := s.term.inequalities) is not None]
     controls = Controls(design.penalties, Inequalities(shaped) if shaped else CoefficientSolver(), False, run, is_rough)
-    estimate = _directly(likelihood, controls, sample)
-    if estimate.converged or not len(design.penalties):
-        return estimate
-    return _by_stages(likelihood, controls) or estimate
+    if not len(design.penalties):
+        return _directly(likelihood, controls, sample)
+    try:
+        estimate = _directly(likelihood, controls, sample)
+    except DataError:  # a fit that runs wild may overflow before its steps are used up
+        if not (staged := _by_stages(likelihood, controls)):
+            raise
+        return staged
+    return estimate if estimate.converged else _by_stages(likelihood, controls) or estimate
 
 
 def _directly(likelihood: Likelihood, controls: Controls, sample: Frame) -> Estimate:
     """A fit to a sample saves a large fit most of its passes."""
-    if (growth := likelihood.size / len(sample)) < _WORTH_A_WARM_START:
+    growth = likelihood.size / len(sample)
+    if growth < _WORTH_A_WARM_START or len(sample) < _rows_for_levels(likelihood.predictors.design):
         return pirls(likelihood, controls)
     early = replace(controls, run=controls.run.part(0, 4), is_warm_start=True)
     rough = pirls(replace(likelihood, rows=FrameRows(sample)), early)
@@ -106,6 +116,11 @@ def _directly(likelihood: Likelihood, controls: Controls, sample: Frame) -> Esti
         return pirls(likelihood, controls)
     start = Start(rough.coefficients, rough.smoothness.afresh(growth))
     return pirls(replace(likelihood, share=LEAST_SHARE), controls, start)
+
+
+def _rows_for_levels(design: Design) -> int:
+    """The fewest in which a sample can tell the variance of an arrow's levels."""
+    return _ROWS_PER_LEVEL * (design.size - design.head.size)
 
 
 def _by_stages(likelihood: Likelihood, controls: Controls) -> Estimate | None:
@@ -149,7 +164,7 @@ def _outgrown(sides: Sequence[Side], estimate: Estimate, run: Run) -> dict[int, 
 def _have_room(sides: Sequence[Side], rows: int, run: Run) -> bool:
     """Each has grown as if it were alone, but they share the rows and the limit."""
     size = sum(term.size for side in sides for term in side.design.terms if not term.is_random)
-    return size <= rows // 2 and sum(side.design.basis.size for side in sides) <= run.limits.coefficients
+    return size <= rows // 2 and joint_design(sides).head.basis.size <= run.limits.coefficients
 
 
 def _null_log_likelihood(sides: Sequence[Side], constant: Side, family: Distribution, sample: Frame, run: Run) -> float:

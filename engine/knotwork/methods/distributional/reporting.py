@@ -6,7 +6,6 @@ from functools import partial
 from typing import cast
 
 import numpy as np
-from scipy.linalg import block_diag, cho_solve
 
 from knotwork.design.bands import Banded
 from knotwork.design.design import Design
@@ -30,11 +29,11 @@ from knotwork.methods.estimator import Fitted, share_explained
 from knotwork.methods.results import Metrics
 from knotwork.objectives.likelihood import RUNNING_OFF, Likelihood, WithExpected
 from knotwork.solver.coefficients import CoefficientSolver
-from knotwork.solver.dense import DenseInformation, DenseRoot
 from knotwork.solver.estimate import Estimate
+from knotwork.solver.information import StoredFactor
+from knotwork.solver.joint import marginal, uncoupled
 from knotwork.specs.base import AdditiveSpec
 from knotwork.specs.methods import GamSpec, Parameters, Spec
-from knotwork.support.algebra import cholesky
 from knotwork.support.records import Matrix, Notice
 from knotwork.terms.products import Parametric
 
@@ -56,13 +55,14 @@ def report(
             r.model_copy(update={"term": r.term - own.start}) for r in random if own.start <= r.term < own.stop
         )
         design = Design(terms[own], side.design.basis)
-        fit = _additive(parameter, side, design, marginal := _marginal(estimate, index, design), effects)
+        fit = _additive(parameter, side, design, share := _marginal(estimate, index, design), effects)
         if sandwich:
-            fit = holding(fit, sandwich.stored(predictors.places[index]))
-        if parameter.name in spec.parameter_formulas and (added := smoothness_covariance(design, marginal)).any():
-            fit = _widened(fit, added)
+            fit = holding(fit, sandwich.of_part(predictors.places[index], share))
+        if parameter.name in spec.parameter_formulas and (added := smoothness_covariance(design, share)).any():
+            fit = _widened(fit, share, added)
         fits.append(fit)
-    covariance = sandwich.covariance if sandwich else estimate.factor.covariance()
+    information = estimate.factor.stored(estimate.aliased)
+    errors = sandwich.root if sandwich else information
     estimator = Distributional(
         scale=1,
         residual_df=None,
@@ -70,9 +70,9 @@ def report(
         link=family.link.name,
         levels=family.levels,
         fits=tuple(fits),
-        information=estimate.factor.stored(estimate.aliased),
-        sandwich=sandwich.stored() if sandwich else None,
-        cuts=_cuts(family, sides[0], estimate, covariance) if isinstance(family, Ordinal) else None,
+        information=information,
+        sandwich=sandwich.root if sandwich else None,
+        cuts=_cuts(family, sides[0], estimate, errors) if isinstance(family, Ordinal) else None,
     )
     edfs = estimate.factor.edf * ~estimate.aliased
     metrics = Metrics(
@@ -92,12 +92,8 @@ def report(
 
 def _with_expected_information(estimate: Estimate) -> Estimate:
     """As mgcv has it for these families, with the other parameters taken as known."""
-    expected, places = (
-        cast(WithExpected, estimate.quadratic).expected,
-        cast(Likelihood, estimate.objective).predictors.places,
-    )
-    first, rest = places[0], slice(places[0].stop, None)
-    information = DenseInformation(block_diag(expected[first, first], expected[rest, rest])).without(estimate.aliased)
+    first = cast(Likelihood, estimate.objective).predictors.places[0].stop
+    information = uncoupled(cast(WithExpected, estimate.quadratic).expected, first).without(estimate.aliased)
     return replace(estimate, factor=information.factor(estimate.factor.penalty))
 
 
@@ -106,13 +102,11 @@ def _marginal(estimate: Estimate, index: int, design: Design) -> Estimate:
     predictors, quadratic = cast(Likelihood, estimate.objective).predictors, cast(WithExpected, estimate.quadratic)
     place = predictors.places[index]
     penalty = design.penalties.matrix(estimate.factor.penalty.diagonal[predictors.penalty_rows[index]])
-    root = cholesky(estimate.factor.covariance()[place, place])
-    information = cho_solve((root, True), np.eye(len(root))) - penalty.block(np.arange(len(root)))
     return replace(
         estimate,
         quadratic=replace(quadratic, weight=quadratic.curvatures[index]),
         coefficients=estimate.coefficients[place],
-        factor=DenseInformation(information).factor(penalty),
+        factor=marginal(estimate.factor, place, penalty).factor(penalty),
         aliased=estimate.aliased[place],
     )
 
@@ -140,17 +134,17 @@ def _additive(
     )
 
 
-def _parametric(side: Side, marginal: Estimate) -> Parametric:
+def _parametric(side: Side, share: Estimate) -> Parametric:
     """Least squares on the same columns has the same null vectors."""
-    return reporting.with_aliased_at_zero(side.parametric, replace(marginal, objective=side.built.glm))
+    return reporting.with_aliased_at_zero(side.parametric, replace(share, objective=side.built.glm))
 
 
-def _widened(fit: ParameterFit, added: Matrix) -> ParameterFit:
-    root = DenseRoot.of(lower_root(cast(Matrix, fit.covariance(np.arange(len(added)))) + added))
+def _widened(fit: ParameterFit, share: Estimate, added: Matrix) -> ParameterFit:
+    root = share.factor.stored(share.aliased, lower_root(cast(Matrix, fit.covariance(share.factor.dense)) + added))
     return fit.model_copy(update={"unconditional": root, "table": holding(fit, root).table})
 
 
-def _cuts(family: Ordinal, side: Side, estimate: Estimate, covariance: Matrix) -> CoefficientTable:
+def _cuts(family: Ordinal, side: Side, estimate: Estimate, errors: StoredFactor) -> CoefficientTable:
     """As `polr` gives them: ours, less R's intercept."""
     parametric = _parametric(side, _marginal(estimate, 0, side.design))
     intercept, count = parametric.to_reported[0], len(family.cut_names)
@@ -160,7 +154,7 @@ def _cuts(family: Ordinal, side: Side, estimate: Estimate, covariance: Matrix) -
     return CoefficientTable(
         names=tuple(family.cut_names),
         estimates=contrasts @ estimate.coefficients,
-        deviations=np.sqrt((contrasts @ covariance * contrasts).sum(axis=1)),
+        deviations=np.sqrt((errors.solve(contrasts) * contrasts).sum(axis=1)),
         aliased=np.empty(0, int),
     )
 

@@ -23,15 +23,19 @@ _ROUNDING = 1e-14
 
 
 def smoothness_covariance(design: Design, estimate: Estimate) -> Matrix:
-    """Each smooth adds its own, with the others held at their smoothness. A shape's posterior is not normal."""
-    covariance, penalised = estimate.factor.covariance(), np.flatnonzero(~design.penalties.unpenalised)
+    """Among the factor's dense coefficients. Each smooth adds its own, with the others held at their smoothness.
+
+    A shape's posterior is not normal.
+    """
+    dense, penalised = estimate.factor.dense, ~design.penalties.unpenalised
+    covariance, estimated = estimate.factor.covariance(dense), ~estimate.aliased[dense]
     added = np.zeros_like(covariance)
     for smooth in design.smooths:
         if smooth.penalty.is_chosen and not smooth.term.is_random and smooth.term.inequalities is None:
             check_in()
-            own = np.intersect1d(np.r_[smooth.place], penalised)
-            added += _added(covariance, estimate.factor.penalty.block(own), estimate.coefficients, own)
-    return np.asarray(added * np.outer(~estimate.aliased, ~estimate.aliased))
+            own = np.flatnonzero((smooth.place.start <= dense) & (dense < smooth.place.stop) & penalised[dense])
+            added += _added(covariance, estimate.factor.penalty.block(dense[own]), estimate.coefficients[dense], own)
+    return np.asarray(added * np.outer(estimated, estimated))
 
 
 def _added(covariance: Matrix, penalty: Matrix, coefficients: Vector, own: Indices) -> Matrix:
