@@ -75,7 +75,7 @@ class Shrinkage(CoefficientSolver):
         """The number of columns in use, or the ridge's trace."""
         if self.lasso and self.strength > 0:
             return 1 + int(np.count_nonzero(self.rounded(self.to_standard, coefficients)))
-        values = np.linalg.eigvalsh(self._gram(quadratic)[1])
+        values = np.asarray(np.linalg.eigvalsh(self._gram(quadratic)[1]), float)
         values = values[_is_real(values)]
         return 1 + float((values / (values + self.strength)).sum())
 
