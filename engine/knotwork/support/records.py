@@ -1,14 +1,20 @@
 """Immutable, validated plain data: the stuff of specs, fitted models and results."""
 
+import ast
+import inspect
 from base64 import b64decode, b64encode
-from functools import partial
-from typing import Annotated, Any, Self, TypeVar
+from collections import ChainMap
+from functools import cache, partial
+from itertools import pairwise
+from textwrap import dedent
+from typing import Annotated, Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import (
     BaseModel,
     ConfigDict,
+    GetJsonSchemaHandler,
     NonNegativeInt,
     PlainSerializer,
     PlainValidator,
@@ -36,8 +42,21 @@ class Record(BaseModel):
         allow_inf_nan=False,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
     )
+
+    @classmethod
+    def descriptions(cls) -> dict[str, str]:
+        """The fields' docstrings. pydantic would read them at import, and take a quarter of its time."""
+        texts = ChainMap(*map(_docstrings, cls.__mro__[: cls.__mro__.index(Record)]))
+        return {field.alias or name: text for name, field in cls.model_fields.items() if (text := texts.get(name))}
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema, texts = handler(core_schema), cls.descriptions()
+        for name, own in handler.resolve_ref_schema(schema).get("properties", {}).items():
+            if name in texts:
+                own.setdefault("description", texts[name])
+        return schema
 
     @classmethod
     def from_user(cls, fields: Any) -> Self:
@@ -46,6 +65,21 @@ class Record(BaseModel):
             return cls.model_validate(fields)
         except ValidationError as error:
             raise SpecError(explain(error)) from None
+
+
+@cache
+def _docstrings(record: type) -> dict[str, str | None]:
+    """What follows each field that a class declares."""
+    try:
+        [definition] = ast.parse(dedent(inspect.getsource(record))).body
+    except (OSError, TypeError):  # it was made at run time
+        return {}
+    texts: dict[str, str | None] = {}
+    for field, after in pairwise([*cast(ast.ClassDef, definition).body, ast.Pass()]):
+        if isinstance(field, ast.AnnAssign):
+            text = ast.literal_eval(after.value) if isinstance(after, ast.Expr) else None
+            texts[ast.unparse(field.target)] = text and inspect.cleandoc(text)
+    return texts
 
 
 class Notice(Record):
