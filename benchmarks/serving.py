@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -156,9 +157,9 @@ def _one_row_body(server: Server, frame: pl.DataFrame) -> str:
 
 
 def _time_post(server: Server, path: str, content: bytes, media_type: str, **headers: str) -> float:
-    return best_time(lambda: server.http.post(path, content=content, headers={"Content-Type": media_type, **headers}))[
-        0
-    ]
+    """As a file: given bytes, httpx copies all the rest after each piece, which takes longer than the server does."""
+    headers["Content-Type"] = media_type
+    return best_time(lambda: server.http.post(path, content=BytesIO(content), headers=headers))[0]
 
 
 def _wrk(server: Server, body: str, seconds: int = 2) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match, Route
 
 from knotwork_service.problems import problem_response
-from knotwork_service.routes import ROUTERS, examples, predict
+from knotwork_service.routes import ROUTERS, examples, fit, predict
 from knotwork_service.web.bodies import single_valued
 from knotwork_service.web.gate import Gate
 from knotwork_service.web.monitoring import Monitor
@@ -33,7 +33,7 @@ def create_app(services: Services) -> FastAPI:
     """The app closes `services` when it shuts down."""
     app = bare_app()
     app.state.services, app.state.monitor = services, Monitor()
-    app.add_middleware(Gate, services.settings, app.state.monitor, predict.ROUTE)
+    app.add_middleware(Gate, services, app.state.monitor, [*fit.router.routes, *predict.router.routes])
     if origins := services.settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=_EXPOSED

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -148,7 +149,7 @@ class Client:
 
     def store(self, model: Model, name: str | None = None) -> ModelDescription:
         """Serve a model that the library fitted or loaded."""
-        body = {"content": model.model_dump_json(), "headers": {"Content-Type": "application/json"}}
+        body = {"content": BytesIO(model.model_dump_json().encode()), "headers": {"Content-Type": "application/json"}}
         return _read(ModelDescription, self.request("POST", "/models", params=_query({"name": name}), **body).json())
 
     def export(self, model: Stored) -> Model:
@@ -306,8 +307,8 @@ def _body(rows: Data, fields: dict[str, Any]) -> dict[str, Any]:
     if isinstance(rows, Dataset):
         return {"content": _encode({**fields, "dataset": rows.id})}
     texts = {name: value if isinstance(value, str) else _encode(value) for name, value in fields.items()}
-    if isinstance(rows, str | Path):
-        return {"data": texts, "files": {"file": (Path(rows).name, Path(rows).read_bytes())}}
+    if isinstance(rows, str | Path):  # httpx sends a file in pieces, but copies the rest of bytes after each piece
+        return {"data": texts, "files": {"file": (Path(rows).name, BytesIO(Path(rows).read_bytes()))}}
     file = _as_frame(rows).write_ipc_stream(None)
     return {"data": texts, "files": {"file": ("-", file, ARROW_STREAM)}}
 

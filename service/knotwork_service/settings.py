@@ -1,6 +1,7 @@
 """Everything an operator can set. Each field is also the environment variable KNOTWORK_<FIELD>."""
 
 import re
+from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -81,11 +82,11 @@ class Settings(BaseSettings):
         require(self.api_key or "*" not in self.allowed_origins, "To allow every origin, set KNOTWORK_API_KEY.")
         return self
 
-    @property
+    @cached_property
     def limits(self) -> Limits:
         return Limits(self.max_coefficients, self.max_formula_length, self.max_fits, self.max_collected_values)
 
-    @property
+    @cached_property
     def table_limits(self) -> TableLimits:
         return TableLimits(self.max_rows, self.max_columns, self.max_unpacked_bytes)
 

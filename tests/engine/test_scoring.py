@@ -83,6 +83,33 @@ def test_every_null_has_its_reason():
     assert [each.code for each in found.warnings] == ["missing_input", "missing_input", "unseen_level", "undefined"]
 
 
+@pytest.mark.parametrize("extrapolation", ["extend", "clamp"])
+@pytest.mark.parametrize("term", ["log1p(x)", "s(log1p(x))", "offset(log1p(x))", "I(log1p(x) > 0.4)"])
+def test_an_undefined_transform_spoils_only_its_own_row(term, extrapolation):
+    model, new = gam(f"y ~ g + {term}"), pl.DataFrame({"x": [0.5, -2, 0.1, -1], "g": "a"})
+    found = model.predict(new, reason=True, interval="confidence", extrapolation=extrapolation)
+    sound = model.predict(new[::2], interval="confidence")
+    for name in ("prediction", "lower", "upper"):
+        assert_allclose(getattr(found, name)[::2], getattr(sound, name))
+        assert np.isnan(getattr(found, name)[1::2]).all()
+    assert [reason and reason.partition(": ")[0] for reason in found.reason] == [None, "undefined_input"] * 2
+    assert [each.code for each in found.warnings] == ["undefined_input"] and not found.extrapolated.any()
+
+
+def test_an_undefined_transform_is_refused_where_extrapolation_is():
+    with pytest.raises(knotwork.DataError, match=r"log1p\(x\) is infinite or undefined in row 2"):
+        gam("y ~ log1p(x)").predict({"x": [0.5, -2]}, extrapolation="refuse")
+
+
+@pytest.mark.parametrize("family", ["ordinal", "multinomial"])
+def test_a_certain_class_has_a_band_of_no_width(family):
+    rows = ROWS.with_columns(size=3 * (pl.col("y").rank() - 1) // len(ROWS))
+    found = knotwork.fit("size ~ x", rows, family=family).predict({"x": [-1e6, 1e6]}, interval="confidence")
+    for level, chances in found.probabilities.items():
+        assert set(chances) <= {0, 1}
+        assert_allclose([found.probabilities_lower[level], found.probabilities_upper[level]], [chances] * 2)
+
+
 @pytest.mark.parametrize("kind", [dict, pl.DataFrame, pd.DataFrame, lambda rows: pl.DataFrame(rows).to_arrow()])
 def test_kept_columns_are_not_rounded(kind):
     rows = {"id": [2**62 + 1, 2**62 + 2], "code": ["007", "1.10"], "x": [0.5, None]}

@@ -96,7 +96,7 @@ class Answers:
         chances = np.array(list(named.values()))
         others = (1 - np.eye(len(chances))) @ chances  # 1 - chance would lose its digits
         logits, reach = np.log(chances / others), critical * errors / others
-        lower, upper = np.fmax(expit(logits - reach), 0 * chances), np.fmin(expit(logits + reach), 1 + 0 * chances)
+        lower, upper = (np.where(chances * others > 0, expit(logits + side), chances) for side in (-reach, reach))
         bands = {"se": chances * errors, "lower": lower, "upper": upper}
         return {f"probabilities_{end}": dict(zip(named, each, strict=True)) for end, each in bands.items()}
 

@@ -1,14 +1,15 @@
 """New rows on their way into a model, and predictions on their way out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Annotated, Any, Literal, Self
+from operator import attrgetter
+from typing import Annotated, Any, Literal, NoReturn, Self
 
 import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, Field, model_validator
 
-from knotwork.expressions.evaluation import subject_of
+from knotwork.expressions.evaluation import evaluate, subject_of, unordered
 from knotwork.expressions.syntax import Node
 from knotwork.frames.frame import checked_weights
 from knotwork.frames.variables import LARGEST, UNSEEN, Variable, refuse_infinite
@@ -25,6 +26,7 @@ Listed = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isi
 """Names, or one name."""
 _CAUSES = {
     "missing_input": "is missing",
+    "undefined_input": "is undefined or infinite",
     "no_history": "lacks its earlier values",
     "unseen_level": "holds a level that the model never saw",
 }
@@ -138,7 +140,7 @@ class Prediction(Tabular):
 
     def arrays(self) -> dict[str, Any]:
         """The fields that were asked for."""
-        return {name: values for name in _ARRAYS if (values := getattr(self, name)) is not None}
+        return {name: values for name, values in zip(_ARRAYS, _arrays_of(self), strict=True) if values is not None}
 
     def columns(self) -> dict[str, Any]:
         """The same as a flat table, with names such as `terms.s(age)`."""
@@ -161,6 +163,7 @@ def _is_text(values: Any) -> bool:
 
 
 _ARRAYS = [field.name for field in fields(Prediction) if field.name not in ("warnings", "kept", "_index")]
+_arrays_of = attrgetter(*_ARRAYS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,8 +204,10 @@ class NewRows:
         """One value per row, as one per complete row."""
         return values if self.complete is None else values[self.complete]
 
-    def spread_each(self, named: Mapping[str, Any]) -> dict[str, Any]:
-        """The same for vectors, or groups of them, by name. None is left out."""
+    def spread_each(self, named: dict[str, Any]) -> dict[str, Any]:
+        """`spread` for vectors, or groups of them, by name."""
+        if self.complete is None:
+            return named
         return {
             name: self.spread_each(each) if isinstance(each, dict) else self.spread(each)
             for name, each in named.items()
@@ -237,12 +242,20 @@ def read_rows(
             columns.append(read_only(np.full(count, UNSEEN)))
             continue
         values = variable.read(table) if count or table.names else read_only(np.empty(0))  # no records at all
+        if variable.levels and variable.node.args and (undefined := _has_no_level(variable, table)).any():
+            gaps.append(_Gap("undefined_input", variable, undefined))
+            values = read_only(np.where(undefined, 0, values))
         low, high = (variable.low, variable.high) if variable.is_bounded or variable.levels else (-LARGEST, LARGEST)
         outside, missing = _flag(values, low, high, extrapolated)
         if missing:
             gaps.append(_Gap("no_history" if variable.lag else "missing_input", variable, np.isnan(values)))
         if outside and not variable.levels:
-            values = _handle_outside(variable, values, table, options.extrapolation)
+            if options.extrapolation == "refuse":
+                _refuse_outside(variable, values, table)
+            if (undefined := np.abs(values) > LARGEST).any():
+                gaps.append(_Gap("undefined_input", variable, undefined))
+            if options.extrapolation == "clamp":
+                values = read_only(np.clip(values, low, high))
         elif outside and variable.role != "random":  # a new group gets the population level
             policy = options.unseen or ("refuse" if variable.fill is None else "average")
             if policy == "refuse":
@@ -271,6 +284,11 @@ def read_rows(
     return NewRows(columns, int(complete.sum()), complete, extrapolated & complete, gaps, averaged)
 
 
+def _has_no_level(variable: Variable, table: Table) -> Mask:
+    """Where an expression such as log(x) > 0 is undefined."""
+    return np.isinf(evaluate(unordered(variable.node), table).values) if len(table) else np.zeros(0, np.bool_)
+
+
 def _excluded(variables: Sequence[Variable], names: Sequence[str]) -> list[int]:
     groups = {index: each.node.columns for index, each in enumerate(variables) if each.role == "random"}
     known = {name for own in groups.values() for name in own}
@@ -286,16 +304,14 @@ def read_weights(node: Node | None, table: Table, rows: NewRows) -> Vector:
     return rows.within(checked_weights(table, node))
 
 
-def _handle_outside(variable: Variable, values: Vector, table: Table, extrapolation: Extrapolation) -> Vector:
+def _refuse_outside(variable: Variable, values: Vector, table: Table) -> NoReturn:
     refuse_infinite(variable.node, values, table)
     row = int(np.argmax((values < variable.low) | (values > variable.high)))
-    if extrapolation == "refuse":
-        raise DataError(
-            f"{subject_of(variable.node)} is {variable.show(values[row])} in row {table.row_number(row)}, outside "
-            f"the training range {variable.show(variable.low)} to {variable.show(variable.high)}. "
-            "Set extrapolation to 'extend' or 'clamp' to predict there."
-        )
-    return read_only(np.clip(values, variable.low, variable.high)) if extrapolation == "clamp" else values
+    raise DataError(
+        f"{subject_of(variable.node)} is {variable.show(values[row])} in row {table.row_number(row)}, outside "
+        f"the training range {variable.show(variable.low)} to {variable.show(variable.high)}. "
+        "Set extrapolation to 'extend' or 'clamp' to predict there."
+    )
 
 
 @kernel

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
+from types import NoneType
 from typing import Any, cast
 
 import numpy as np
@@ -17,10 +18,11 @@ from knotwork.tables.column import Column, Kind, label, reserve_levels
 from knotwork.tables.dates import MICROSECONDS_PER_DAY
 
 _FEW = 10_000
+_JSON_TYPES = {int, float, bool, str, NoneType}
 
 
 def column_of(name: str, values: Any) -> Column:
-    if isinstance(values, list | tuple | range):
+    if isinstance(values, (list, tuple, range)):
         return _from_objects(name, values)
     if isinstance(values, Column):
         return values
@@ -137,23 +139,28 @@ def _from_text(name: str, text: pl.Series) -> Column:
 
 
 def _from_objects(name: str, values: Sequence[Any]) -> Column:
-    types = set(map(type, values)) - {type(None)}
-    if not types <= {int, float, bool, str}:
+    if not (types := set(map(type, values))) <= _JSON_TYPES:
         values = [_plain(name, value) for value in values]
-        types = set(map(type, values)) - {type(None)}
+        types = set(map(type, values))
     if str not in types:
-        gaps_only = types == {bool, float} and all(value != value for value in values if type(value) is float)
         try:
-            return _numeric(np.array(values, np.float64), "boolean" if types == {bool} or gaps_only else "number")
+            numbers = np.array(values, np.float64)
         except OverflowError:
             raise DataError(f"Column {name!r} holds a number too large to compute with.") from None
-    mixed = types != {str} and any(type(value) in (int, float) and value == value for value in values)
-    if types != {str}:
+        numbers.setflags(write=False)
+        return Column(numbers, "boolean" if bool in types and not _has_numbers(values, types) else "number")
+    mixed = _has_numbers(values, types)
+    if not types <= {str, NoneType}:
         values = [None if v is None or v != v else label(v, "number") if type(v) is float else str(v) for v in values]
     reserve_levels(name, len(distinct := set(values) - {None}))
     levels = sorted(distinct)
     codes = {level: float(code) for code, level in enumerate(levels)}
     return Column.of_text(np.array(list(map(codes.get, values)), np.float64), levels, whole_numbers=mixed)
+
+
+def _has_numbers(values: Sequence[Any], types: set[type]) -> bool:
+    """NaN is only a gap."""
+    return int in types or (float in types and any(type(value) is float and value == value for value in values))
 
 
 def _plain(name: str, value: Any) -> float | str | None:

@@ -128,7 +128,7 @@ async def model_relativities(
 async def _about(
     reference: str, request: Request, find: Callable[[Model, _Rows], Tabular], table: str | None = None
 ) -> Response:
-    models = (await services_of(request)).models
+    models = services_of(request).models
 
     def work() -> Response:
         stored = models.for_analysis(reference)

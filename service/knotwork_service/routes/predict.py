@@ -3,7 +3,6 @@ from typing import Any
 import polars as pl
 from fastapi import APIRouter, Request, Response
 from pydantic import NonNegativeInt
-from starlette.routing import Route
 
 from knotwork import DataError, LimitError, Model, SpecError
 from knotwork.hosting import Listed, Notice, Prediction, PredictOptions, Record, kept_columns, reserve
@@ -18,7 +17,7 @@ from knotwork_service.web.bodies import receive
 from knotwork_service.web.calls import JSON, Payload, RowsCall
 from knotwork_service.web.dispatch import at_once_if_small
 from knotwork_service.web.openapi import Takes
-from knotwork_service.web.replies import json_reply, preferred_format, table_reply
+from knotwork_service.web.replies import json_reply, table_reply, wanted_format
 from knotwork_service.web.services import Services
 
 router = APIRouter(tags=["Fit and predict"])
@@ -89,7 +88,7 @@ class Predictions(Record):
 @Takes(PredictCall, examples.PREDICTIONS, raw_file=True)
 async def predict(request: Request) -> Response:
     """Predict for new rows. `Accept` picks the reply's format. The query is for a body that is a raw file."""
-    media_type = preferred_format(request.headers.get("accept") or JSON)
+    media_type = wanted_format(request)
     payload = await receive(request)
     models = payload.services.models
     if len(payload.content) <= _QUICK_BODY_BYTES and payload.is_json and payload.services.warm.is_set():
@@ -108,9 +107,6 @@ async def predict(request: Request) -> Response:
         return _answer(payload, models.get(call.model), call, rows, media_type)
 
     return await at_once_if_small(request, answer)
-
-
-[ROUTE] = (route for route in router.routes if isinstance(route, Route) and route.endpoint is predict)
 
 
 def _is_direct(stored: StoredModel, call: PredictCall, rows: CallRows) -> bool:
@@ -165,13 +161,16 @@ def _as_list(column: pl.Series) -> list[Any]:
 
 def _answer(payload: Payload, stored: StoredModel, call: PredictCall, rows: CallRows, media_type: str) -> Response:
     result = _predicted(payload.services.datasets, stored.model, call, rows)
-    width = len(result.columns()) + 2 * len(call.keep)
+    arrays, width = result.arrays(), 2 * len(call.keep)
+    for values in arrays.values():
+        width += len(values) if isinstance(values, dict) else 1
     reserve("reply", len(result.prediction) * width * (50 if media_type in (JSON, CSV) else 24))
     if call.keep:
         result = result.beside(_kept(payload.services.datasets, call, rows))
-    if media_type == JSON:
-        kept = {"keep": {column.name: _as_list(column) for column in result.kept}} if call.keep else {}
-        reading = {"reading": rows.reading} if rows.reading else {}
-        arrays = result.arrays() | ({"prediction": result.prediction.tolist()} if result.probabilities else {})
-        return json_reply({"model": stored.about.id, **arrays, **kept, "warnings": result.warnings, **reading})
-    return table_reply(result.to_polars(), media_type, "predictions", stored.about.id, result.warnings)
+    if media_type != JSON:
+        return table_reply(result.to_polars(), media_type, "predictions", stored.about.id, result.warnings)
+    reply = {"model": stored.about.id, **arrays}
+    if call.keep:
+        reply["keep"] = {column.name: _as_list(column) for column in result.kept}
+    reply["warnings"] = result.warnings
+    return json_reply(reply | {"reading": rows.reading} if rows.reading else reply)

@@ -26,7 +26,7 @@ class StoredDataset(Dataset):
     """The XXH3 of each part's file, if it was written with one."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class CallRows:
     """The rows of a call, and where they came from."""
 

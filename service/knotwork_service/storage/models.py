@@ -1,5 +1,6 @@
 """The registry of fitted models: memory over joblib files."""
 
+import pickle
 import zlib
 from collections import defaultdict
 from dataclasses import dataclass
@@ -221,9 +222,8 @@ def _column(values: Vector, kind: Kind, levels: tuple[str, ...], text: dict[str,
 
 
 def _dump(plain: Any) -> bytes:
-    buffer = BytesIO()
-    joblib.dump(plain, buffer)
-    return buffer.getvalue()
+    """joblib reads any pickle. Its own writer is in Python, and would add a tenth to the time of a quick fit."""
+    return pickle.dumps(plain, protocol=5)
 
 
 def _load(file: Path, about: Metadata) -> Any:

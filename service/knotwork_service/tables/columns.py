@@ -133,6 +133,8 @@ class ColumnReader:
         """Where both 1.1 and 1.10 occur, the text stays. A curve reads it as numbers, and `factor` as two labels."""
         if not numbers.dtype.is_float() or not spelling.may_be_codes(_sample(cells.head(_SAMPLE))):
             return numbers
+        if not (numbers.filter(cells.str.ends_with("0")) % 1).sum():  # no 1.10, which is quick to see
+            return numbers
         distinct = cells.unique().sort()
         values = distinct.cast(pl.Float64, strict=False)
         twins = distinct.filter(values.is_duplicated() & (values % 1 != 0))

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from knotwork import DataError
-from knotwork.hosting import check_in, reserve
+from knotwork.hosting import check_in, reserve, thread_map
 from knotwork_service.tables.columns import NO_VALUE
 from knotwork_service.tables.layout import TOP_ROWS, find_header, make_table
 from knotwork_service.tables.options import Reading, ReadOptions, TableLimits
@@ -92,9 +92,9 @@ def decode(content: bytes, encoding: str = "UTF-8") -> str:
 def _count_lines(content: bytes) -> int:
     """At least the number of rows. Polars' own `n_rows` is no guard: it loses rows after a stray quote."""
     octets = np.frombuffer(content, np.uint8)
-    pieces = np.array_split(octets, len(octets) // 2**18 + 1)  # these stay in cache
-    ends = b"\n\r" if b"\r" in content else b"\n"
-    return max(sum(int(np.count_nonzero(piece == end)) for piece in pieces) for end in ends)
+    pieces = np.array_split(octets, len(octets) // 2**19 + 1)  # these stay in cache
+    counts = thread_map(lambda piece: [np.count_nonzero(piece == end) for end in b"\n\r"], pieces)
+    return int(np.sum(counts, axis=0).max())
 
 
 def _reader(text: str, delimiter: str, strict: bool = False) -> Any:

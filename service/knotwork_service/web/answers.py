@@ -13,7 +13,7 @@ from knotwork_service.web.bodies import receive
 from knotwork_service.web.calls import JSON, RowsCall
 from knotwork_service.web.dispatch import now_or_as_job, while_caller_waits
 from knotwork_service.web.openapi import FILE
-from knotwork_service.web.replies import json_reply, preferred_format, table_reply
+from knotwork_service.web.replies import json_reply, table_reply, wanted_format
 from knotwork_service.web.services import Services
 
 AS_TABLES: dict[int | str, Any] = {200: {"content": {media_type: {"schema": FILE} for media_type in WRITABLE}}}
@@ -27,7 +27,7 @@ class WhichTable(Record):
 
 def answer(request: Request, result: Tabular, table: str | None = None, model: str | None = None) -> Response:
     """`model` is the id of the one that the result is about."""
-    if (media_type := _wanted(request)) == JSON:
+    if (media_type := wanted_format(request)) == JSON:
         _refuse_table(table)
         return json_reply(result)
     frame = result.to_polars(table)
@@ -45,7 +45,7 @@ async def answer_or_job(
         _refuse_table(getattr(call, "table", None))
         return task(services, call, rows, run)
 
-    if _wanted(request) == JSON:
+    if wanted_format(request) == JSON:
         return await now_or_as_job(request, kind, as_json)
     payload = await receive(request)
 
@@ -55,10 +55,6 @@ async def answer_or_job(
         return answer(request, result, getattr(call, "table", None), getattr(result.model, "id", result.model))
 
     return await while_caller_waits(request, as_file)
-
-
-def _wanted(request: Request) -> str:
-    return preferred_format(request.headers.get("accept") or JSON)
 
 
 def _refuse_table(table: str | None) -> None:

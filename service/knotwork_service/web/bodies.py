@@ -4,6 +4,7 @@ import asyncio
 import zlib
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from io import BytesIO
 from pathlib import PureWindowsPath
 
@@ -13,7 +14,7 @@ from starlette.formparsers import MultiPartParser
 
 from knotwork import DataError
 from knotwork_service.errors import Malformed, TooLarge, Unsupported
-from knotwork_service.web.calls import CURL_DEFAULT, JSON, MULTIPART, Payload, given_twice
+from knotwork_service.web.calls import CURL_DEFAULT, MULTIPART, Payload, given_twice
 from knotwork_service.web.services import Services, services_of
 from knotwork_service.work.memory import Claim
 
@@ -25,9 +26,15 @@ _GZIP = 16 + zlib.MAX_WBITS
 def claim_of(request: Request) -> Claim:
     """The gate closes it once the reply is sent."""
     if "claim" not in request.scope:
-        request.scope["claim"] = Claim(request.app.state.services.budget)
+        request.scope["claim"] = Claim(services_of(request).budget)
     claim: Claim = request.scope["claim"]
     return claim
+
+
+def header(request: Request, name: bytes) -> str:
+    """Empty if there is none. `request.headers` would search for each in turn, which a small prediction feels."""
+    value: bytes = request.scope["headers_by_name"].get(name, b"")
+    return value.decode("latin-1")
 
 
 def file_name_of(request: Request) -> str | None:
@@ -57,9 +64,9 @@ def _meaning(name: str, text: str) -> str:
 
 
 async def receive(request: Request) -> Payload:
-    services = await services_of(request)
+    services = services_of(request)
     fields = request.query_params.multi_items() if request.scope["query_string"] else []
-    media_type, charset = _media_type(request.headers.get("content-type"))
+    media_type, charset = _media_type(header(request, b"content-type"))
     if media_type == MULTIPART:
         return await _form(request, services, fields)
     body = BytesIO()  # unlike `request.body()`, this never holds a large body twice
@@ -100,7 +107,7 @@ async def _form(request: Request, services: Services, fields: list[tuple[str, st
 
 async def _chunks(request: Request, services: Services, copies: int) -> AsyncGenerator[bytes]:
     """The body, unpacked, and within the limit and the budget."""
-    encoding, most = request.headers.get("content-encoding", "identity").lower(), services.settings.max_body_bytes
+    encoding, most = header(request, b"content-encoding").lower() or "identity", services.settings.max_body_bytes
     if encoding not in ("identity", "gzip", "x-gzip"):
         raise Unsupported("Content-Encoding must be gzip, or be left out.")
     size = 0
@@ -129,10 +136,9 @@ async def _gunzipped(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
         raise Malformed(f"Content-Encoding says gzip, but the body is not: {error}.") from None
 
 
-def _media_type(header: str | None) -> tuple[str, str | None]:
+@lru_cache(maxsize=16)
+def _media_type(content_type: str | None) -> tuple[str, str | None]:
     """And the charset, unless that is UTF-8."""
-    if header == JSON:
-        return header, None
-    kind, options = parse_options_header(header)
+    kind, options = parse_options_header(content_type)
     charset = options.get(b"charset", b"").decode("latin-1").lower()
     return kind.decode("latin-1").lower(), None if charset in ("", "utf-8", "utf8", "binary") else charset

@@ -4,7 +4,7 @@ A call's fields come as a JSON object, as a form beside a file, or in the query 
 """
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 import orjson
@@ -45,7 +45,7 @@ _Call = TypeVar("_Call", bound=Record)
 _RowsCall = TypeVar("_RowsCall", bound=RowsCall)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Payload:
     """A request's content, received but not parsed."""
 
@@ -56,14 +56,15 @@ class Payload:
     media_type: str
     filename: str | None = None
     charset: str | None = None
+    is_json: bool = field(init=False)
 
-    @property
-    def is_json(self) -> bool:
+    def __post_init__(self) -> None:
         if self.filename is not None:  # a form's file holds rows, never the call
-            return False
-        if self.media_type in _UNSTATED:
-            return self.content[:100].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-        return self.media_type.endswith("json")
+            self.is_json = False
+        elif self.media_type in _UNSTATED:
+            self.is_json = self.content[:100].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+        else:
+            self.is_json = self.media_type.endswith("json")
 
     def json(self, has_limit: bool = True) -> Any:
         if has_limit and len(self.content) > (limit := self.services.settings.max_json_bytes):
@@ -84,6 +85,8 @@ class Payload:
         body = self.json()
         if not isinstance(body, dict):
             raise SpecError("The body must be a JSON object. See /docs for its fields.")
+        if not self.texts:
+            return kind.from_user(body)
         texts = self._decoded_texts()
         fields = body | {name: value for name, value in texts.items() if body.get(name) is None}
         call = kind.from_user(fields)
@@ -101,9 +104,13 @@ class Payload:
         return read_table(self.content, media_type, self.filename, options, limits)
 
     def call_with_rows(self, kind: type[_RowsCall]) -> tuple[_RowsCall, CallRows]:
-        fields, has_file = self._decoded_texts(), bool(self.content) and not self.is_json
-        options = {name: fields.pop(name) for name in fields.keys() & ReadOptions.model_fields.keys() if has_file}
-        call = self.call(kind) if self.is_json else kind.from_user(fields)
+        has_file = bool(self.content) and not self.is_json
+        if self.is_json:
+            call, options = self.call(kind), {}
+        else:
+            fields = self._decoded_texts()
+            options = {name: fields.pop(name) for name in ReadOptions.model_fields if has_file and name in fields}
+            call = kind.from_user(fields)
         if has_file + (call.data is not None) + (call.dataset is not None) != 1:
             raise DataError("Give the rows in exactly one way: as 'data', as 'dataset' or as a file.")
         if has_file:

@@ -56,7 +56,7 @@ _SMALL = _Allowance(2**22 - _TINY.bytes, 0.25, time.monotonic)  # both tries tog
 
 async def while_caller_waits(request: Request, work: Callable[[], _Result]) -> _Result:
     """Hanging up cancels the work. Any body must have been received."""
-    return await _on((await services_of(request)).calls, request, work)
+    return await _on(services_of(request).calls, request, work)
 
 
 async def at_once_if_small(request: Request, work: Callable[[], _Result]) -> _Result:
@@ -64,7 +64,7 @@ async def at_once_if_small(request: Request, work: Callable[[], _Result]) -> _Re
 
     Finding that out takes a while, so a first and much shorter try keeps the smallest from waiting for it.
     """
-    services = await services_of(request)
+    services = services_of(request)
     for executor, allowance in ((services.tiny_calls, _TINY), (services.small_calls, _SMALL)):
         with suppress(_NotSmall):
             return await _on(executor, request, partial(allowance.run, work))

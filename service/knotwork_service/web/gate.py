@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from random import getrandbits
@@ -10,14 +11,15 @@ from time import perf_counter
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from knotwork_service.errors import Foreign, KeyNeeded
 from knotwork_service.problems import problem_response
-from knotwork_service.settings import Settings, is_loopback
+from knotwork_service.settings import is_loopback
 from knotwork_service.web.bodies import body_too_large
 from knotwork_service.web.monitoring import Monitor, request_id
+from knotwork_service.web.services import Services
 from knotwork_service.work.executor import shut_down
 
 needs_no_key = re.compile(r"/?|/health|/docs|/openapi\.json|/static/.*").fullmatch
@@ -28,9 +30,10 @@ _FORWARDED = {b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings, monitor: Monitor, busiest: Route) -> None:
-        """`busiest` is called directly, because FastAPI's routing costs more than a small prediction."""
-        self._app, self._monitor, self._busiest = app, monitor, busiest
+    def __init__(self, app: ASGIApp, services: Services, monitor: Monitor, busiest: Iterable[BaseRoute]) -> None:
+        """`busiest` take POST and are called directly, because FastAPI's routing costs more than a small prediction."""
+        self._app, self._services, self._monitor, settings = app, services, monitor, services.settings
+        self._busiest = {route.path: route for route in busiest if isinstance(route, Route)}
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
         self._most_bytes, self._root = settings.max_body_bytes, settings.root_path
         self._origins = {None, *(origin.encode() for origin in settings.allowed_origins)}
@@ -40,6 +43,7 @@ class Gate:
             return await self._app(scope, receive, send)
         started, status, path = perf_counter(), 0, self._rooted(scope)
         headers: dict[bytes, bytes] = dict(scope["headers"])
+        scope["services"], scope["headers_by_name"] = self._services, headers
         if not _is_safe_id(id := headers.get(b"x-request-id", b"")):
             id = b"%016x" % getrandbits(64)
         request_id.set(id.decode())
@@ -55,9 +59,9 @@ class Gate:
             self._admit(path, scope["http_version"], headers)
             if int(headers.get(b"content-length", 0)) > self._most_bytes:  # before the caller sends it
                 raise body_too_large(self._most_bytes)
-            if path == self._busiest.path and scope["method"] == "POST":
-                scope["route"] = self._busiest
-                response = await self._busiest.endpoint(Request(scope, receive))
+            if scope["method"] == "POST" and (route := self._busiest.get(path)):
+                scope["route"] = route
+                response = await route.endpoint(Request(scope, receive))
                 await response(scope, receive, send_marked)
             else:
                 await self._app(scope, receive, send_marked)

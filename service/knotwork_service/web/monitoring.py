@@ -1,5 +1,6 @@
 """Prometheus metrics, and logs of one JSON object a line. Neither ever holds a caller's rows."""
 
+import asyncio
 import logging
 import os
 import sys
@@ -44,6 +45,7 @@ class Monitor:
             registry=None if is_shared else self._registry,
         )
         self._seconds = cache(seconds.labels)
+        self._lines: list[bytes] = []
         self._registry.register(_AllWorkers() if is_shared else ProcessCollector(registry=None))
 
     def record(self, scope: Scope, status: int, seconds: float) -> None:
@@ -51,8 +53,15 @@ class Monitor:
         self._seconds(method, getattr(scope.get("route"), "path", "other"), status).observe(seconds)
         if log.isEnabledFor(logging.INFO):  # `log.info` would add a tenth to the cost of a small prediction
             fields = {"method": method, "path": scope["path"], "status": status, "ms": round(seconds * 1000, 2)}
-            with suppress(OSError):
-                sys.stderr.write(_line("info", "request", fields) + "\n")
+            if not self._lines:
+                asyncio.get_running_loop().call_soon(self._write_lines)
+            self._lines.append(_line("info", "request", fields))
+
+    def _write_lines(self) -> None:
+        """The requests that end in one turn of the event loop share a system call."""
+        lines, self._lines = self._lines, []
+        with suppress(OSError):
+            sys.stderr.write(b"\n".join(lines).decode() + "\n")
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)
@@ -63,12 +72,12 @@ class JsonLines(logging.Formatter):
         fields = {}
         if record.exc_info and (error := record.exc_info[1]):  # its text is left out, as it may quote a cell
             fields = {"error": type(error).__name__, "traceback": traceback.format_tb(error.__traceback__)}
-        return _line(record.levelname.lower(), record.getMessage(), fields)
+        return _line(record.levelname.lower(), record.getMessage(), fields).decode()
 
 
-def _line(level: str, message: str, fields: dict[str, Any]) -> str:
+def _line(level: str, message: str, fields: dict[str, Any]) -> bytes:
     line = {"time": datetime.now(UTC), "level": level, "message": message, "request_id": request_id.get()}
-    return orjson.dumps(line | fields).decode()
+    return orjson.dumps(line | fields)
 
 
 LOG_CONFIG = {

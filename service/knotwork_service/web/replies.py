@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import orjson
 import polars as pl
-from fastapi import Response
+from fastapi import Request, Response
 
 from knotwork.hosting import Notice, Record
 from knotwork_service.errors import NotAcceptable
 from knotwork_service.tables import WRITABLE, write_table
+from knotwork_service.web.bodies import header
 from knotwork_service.web.calls import JSON
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z
@@ -49,8 +50,12 @@ def table_reply(
     return reply
 
 
+def wanted_format(request: Request) -> str:
+    return _preferred_format(header(request, b"accept") or JSON)
+
+
 @lru_cache(maxsize=64)
-def preferred_format(accept: str) -> str:
+def _preferred_format(accept: str) -> str:
     """The format that an Accept header ranks highest. Of equals, the first named, and wildcards last."""
     ranks: dict[str, tuple[int, float, int]] = {}  # the most specific pattern decides a format's weight
     for place, choice in enumerate(accept.lower().replace(" ", "").split(",")):

@@ -61,7 +61,8 @@ class Services:
         )
 
     def placement(self, rows: CallRows, run: Run) -> Placement:
-        stream = stream_of(self.datasets.files(rows.dataset)) if rows.dataset else None
+        is_read_from_files = rows.is_in_parts or self.settings.scheduler
+        stream = stream_of(self.datasets.files(rows.dataset)) if rows.dataset and is_read_from_files else None
         return Placement(None if rows.is_in_parts else rows.table, stream, self.settings.scheduler, run)
 
     def close(self) -> None:
@@ -73,13 +74,18 @@ class Services:
         self.disk.close()
 
 
-async def services_of(request: Request) -> Services:
-    """It is async only so that FastAPI does not start a thread for it."""
-    services: Services = request.app.state.services
+def services_of(request: Request) -> Services:
+    """The gate puts them there."""
+    services: Services = request.scope["services"]
     return services
 
 
-Given = Annotated[Services, Depends(services_of)]
+async def _given(request: Request) -> Services:
+    """It is async only so that FastAPI does not start a thread for it."""
+    return services_of(request)
+
+
+Given = Annotated[Services, Depends(_given)]
 NoQuery = Annotated[Record, Query()]
 """For a route without options, which would otherwise ignore any."""
 Reference = Annotated[str, Path(description="A model's id or name.")]
