@@ -45,6 +45,8 @@ def test_derivatives_of_the_losses(name, link):
     [
         ("poisson", 0, 1, stats.poisson.pmf),
         ("gamma", 0, 0.4, lambda y, mu: stats.gamma.pdf(y, 2.5, scale=0.4 * mu)),
+        ("gaussian", 0, 0.4, lambda y, mu: stats.norm.pdf(y, np.log(mu), 0.4**0.5)),
+        ("inverse_gaussian", 0, 0.4, lambda y, mu: stats.invgauss.pdf(y, 0.4 * mu, scale=2.5)),
         ("negative_binomial", 2.5, 1, lambda y, mu: stats.nbinom.pmf(y, 2.5, 2.5 / (2.5 + mu))),
         ("tweedie", 1.3, 0.8, lambda y, mu: tweedie_density(y, mu, 0.8, 1.3)),
         ("tweedie", 1.9, 0.05, lambda y, mu: tweedie_density(y, mu, 0.05, 1.9)),
@@ -80,7 +82,7 @@ def test_tweedie_quantiles(probability):
         assert below == pytest.approx(max(probability, at_zero), abs=1e-3)
 
 
-@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"binomial", "cox"}))
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"binomial"}))
 def test_prediction_intervals_cover_new_rows(name):
     rng = np.random.default_rng(4)
     x = rng.random(4000)
@@ -96,4 +98,5 @@ def test_binomial_prediction_intervals_are_shares_of_the_trials():
     rows = {"x": [0, 1, 2, 3], "y": [0.2, 0.4, 0.5, 0.8], "trials": [10, 10, 20, 20]}
     model = knotwork.fit({"method": "linear", "x": "x", "y": "y", "family": "binomial", "weights": "trials"}, rows)
     result = model.predict(rows, interval="prediction")
-    assert_allclose(result.lower * rows["trials"], stats.binom.ppf(0.025, rows["trials"], result.prediction))
+    for share, chance in (result.lower, 0.025), (result.upper, 0.975):
+        assert_allclose(share * rows["trials"], stats.binom.ppf(chance, rows["trials"], result.prediction))

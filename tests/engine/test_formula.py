@@ -129,6 +129,12 @@ def test_a_fault_is_named_and_pointed_at(text, message, at):
         terms(text)
 
 
+@pytest.mark.parametrize("term", ["factor(floor(log(x)))", "interaction(log(x) > 1, x > 3)", "I(floor(log(x)) == '1')"])
+def test_an_undefined_value_is_no_level(term):
+    with pytest.raises(DataError, match="undefined in row 2"):
+        gam(f"y ~ {term}", {"x": [1, -1, 2, 3, 4, 5], "y": [1, 2, 1, 5, 6, 5]})
+
+
 def test_a_nesting_can_remove_the_intercept():
     assert not formula_of(GamSpec(formula="y ~ (g - 1)/x")).has_intercept
 

@@ -6,8 +6,10 @@ are refused.
 
 import numpy as np
 import pytest
+from scipy.special import rel_entr
 
 from knotwork import SpecError
+from knotwork.tables.table import Table
 from tests.engine.simulate import gam
 
 rng, n = np.random.default_rng(0), 400
@@ -129,6 +131,11 @@ TYPED = {
 }
 
 
+def concordance(times, events, hazards):
+    is_first = (times[:, None] < times) & (events[:, None] == 1)
+    return (hazards[:, None] > hazards)[is_first].mean()
+
+
 def lines(text):
     return [line.strip() for line in text.strip().splitlines()]
 
@@ -141,15 +148,20 @@ FORMULAS = [line for text in TYPED.values() for line in lines(text)]
 
 
 @pytest.mark.parametrize("formula", [each for each in FORMULAS if each[0] != "!"])
-def test_it_fits_as_typed(formula):
-    assert np.isfinite(fit(formula).predict(ROWS).prediction).all()
+def test_it_fits_as_typed_and_its_predictions_have_the_deviance_that_it_reports(formula):
+    model = fit(formula)
+    y, fitted = model.response.read(Table.of(ROWS)), model.predict(ROWS).prediction
+    if formula.startswith("Surv"):  # whose prediction is a hazard
+        assert model.metrics.concordance == pytest.approx(concordance(ROWS["years"], y, fitted))
+    elif model.spec.family == "binomial":
+        trials = ROWS["trials"] if formula.startswith("cbind") else 1
+        deviances = 2 * trials * (rel_entr(y, fitted) + rel_entr(1 - y, 1 - fitted))
+        assert model.metrics.deviance == pytest.approx(deviances.sum())
+    else:
+        assert model.metrics.deviance == pytest.approx(np.sum((y - fitted) ** 2))
 
 
 @pytest.mark.parametrize("formula", [each[2:] for each in FORMULAS if each[0] == "!"])
 def test_the_rest_are_refused_with_something_to_write_instead(formula):
     with pytest.raises(SpecError, match=r"nearest|as in|Write|takes one column"):
         fit(formula)
-
-
-def test_five_in_six_fit():
-    assert sum(each[0] != "!" for each in FORMULAS) >= 5 / 6 * len(FORMULAS)

@@ -281,6 +281,12 @@ def test_a_wild_response_is_capped(value, cap, searched, monkeypatch):
     np.testing.assert_allclose(knotwork.fit(model.spec, rows).predict(rows).prediction, model.predict(rows).prediction)
 
 
+def test_held_out_rows_are_scored_without_the_cap():
+    rows, _ = with_a_curve(300)
+    rows["y"][0] = 9999
+    assert knotwork.cross_validate(AUTO, rows, folds=3).best.score == pytest.approx(9999**2 / 300, rel=0.01)
+
+
 def test_large_responses_that_have_a_reason_are_kept():
     rows, truth = with_a_curve(1000)
     is_rare = np.arange(1000) < 6

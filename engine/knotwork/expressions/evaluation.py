@@ -176,10 +176,10 @@ def evaluate(node: Node, table: Table) -> Column:
         case "text":
             return Column(np.full(len(table), parse_days(node.word)), "date")
         case "call" if is_factor(node):
-            column = evaluate(node.args[0], table).as_category()
+            column = _as_category(node.args[0], table)
             return _in_listed_order(column, node, table) if node.args[1:] else column
         case "call" if node.word == "interaction":
-            return interaction([evaluate(arg, table) for arg in node.args])
+            return interaction([_as_category(arg, table) for arg in node.args])
         case "call" if node.word == "is.na":
             return Column(read_only(np.isnan(evaluate(node.args[0], table).values).astype(float)), "boolean")
         case "call" if node.word == "ifelse":
@@ -187,12 +187,7 @@ def evaluate(node: Node, table: Table) -> Column:
         case "(" | "call" if node.word in ("", "I"):
             return evaluate(node.args[0], table)
     if tests_a_level(node):
-        column, word = evaluate(node.args[0], table), node.args[1].word
-        if column.kind == "date" and (days := parse_days(word)) is not None:
-            word = label(days, "date")
-        column = column.as_category()
-        matches = [(level == word) == (node.kind == "==") for level in column.levels]
-        return Column(column.recode(matches), "boolean")
+        return _level_test(node, table)
     operands = [_operand(node, arg, table) for arg in node.args]
     kind: Kind = "boolean" if node.kind in _TESTS else "number"
     with np.errstate(all="ignore"):
@@ -206,6 +201,27 @@ def evaluate(node: Node, table: Table) -> Column:
         decisive = node.kind == "|"
         values[np.logical_or.reduce([operand == decisive for operand in operands])] = decisive
     return Column(read_only(values), kind)
+
+
+def _as_category(node: Node, table: Table) -> Column:
+    column = evaluate(node, table)
+    _refuse_undefined(node, column.values, table)
+    return column.as_category()
+
+
+def _refuse_undefined(node: Node, values: Vector, table: Table) -> None:
+    """Where they are to become levels, among which no value can stand for an undefined one."""
+    if (rows := np.flatnonzero(np.isinf(values))).size:
+        raise DataError(f"{subject_of(node)} is infinite or undefined in row {table.row_number(rows[0])}.")
+
+
+def _level_test(node: Node, table: Table) -> Column:
+    column, word = evaluate(node.args[0], table), node.args[1].word
+    if column.kind == "date" and (days := parse_days(word)) is not None:
+        word = label(days, "date")
+    labels = column.as_category()
+    matches = labels.recode([(level == word) == (node.kind == "==") for level in labels.levels])
+    return Column(read_only(np.where(np.isinf(column.values), np.inf, matches)), "boolean")
 
 
 def _operand(node: Node, arg: Node, table: Table) -> Vector:
@@ -233,8 +249,8 @@ def _chosen(call: Node, table: Table) -> Column:
     else:
         yes, no = (as_numbers(evaluate(arg, table), arg, table) for arg in call.args[1:])
     values = np.where(np.isinf(test), np.inf, np.where(test != 0, yes.values, no.values))
-    if yes.levels and (rows := np.flatnonzero(np.isinf(test))).size:
-        raise DataError(f"{call.args[0].text} is undefined in row {table.row_number(rows[0])}.")
+    if yes.levels:
+        _refuse_undefined(call.args[0], test, table)
     for operand in [test] if asks_for_gaps(call.args[0]) else [test, yes.values, no.values]:
         values[np.isnan(operand)] = np.nan
     return Column(read_only(values), yes.kind if yes.kind == no.kind else "number", yes.levels)

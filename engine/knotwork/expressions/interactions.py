@@ -11,9 +11,8 @@ from knotwork.tables.column import Column
 _PART = re.compile(r'"((?:[^"]|"")*)"|([^."]+)')
 
 
-def interaction(columns: Sequence[Column]) -> Column:
+def interaction(categories: Sequence[Column]) -> Column:
     """The first column's levels change fastest."""
-    categories = [column.as_category() for column in columns]
     complete = np.flatnonzero(~np.isnan(sum(each.values for each in categories)))
     firsts, codes = complete, np.zeros(len(complete), np.intp)
     for each in reversed(categories):  # renumbering at each step keeps the codes small
@@ -21,7 +20,7 @@ def interaction(columns: Sequence[Column]) -> Column:
             codes * len(each.levels) + each.values[complete], return_index=True, return_inverse=True
         )
     parts = ([each.levels[int(code)] for code in each.values[complete[firsts]].tolist()] for each in categories)
-    values = np.full(len(columns[0].values), np.nan)
+    values = np.full(len(categories[0].values), np.nan)
     values[complete] = codes
     return Column(read_only(values), "category", tuple(map(_joined, zip(*parts, strict=True))))
 

@@ -234,6 +234,8 @@ def _parser() -> Lark:
 @lru_cache(maxsize=1024)
 def parse(text: str) -> Node:
     """Raises Misplaced."""
+    if text.isascii() and text.isidentifier() and text not in _TRUTHS:  # a wide table has thousands
+        return Node("name", text, depth=1)
     try:
         node = _parser().parse(text)
     except UnexpectedInput as error:

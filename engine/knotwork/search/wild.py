@@ -15,6 +15,7 @@ from knotwork.terms.shrunk import tamed
 
 _MOST_WILD = 0.05  # of the rows
 _FEWEST_IN_A_PATTERN = 3  # rows
+_PATTERN = 0.25  # the share of the variance in being wild that a column must explain
 
 
 def capped(spec: AutoSpec, table: Table, whole: Column, features: list[Feature]) -> Node:
@@ -45,4 +46,4 @@ def _has_a_reason(is_wild: Mask, spec: AutoSpec, table: Table, features: list[Fe
         if (rates == tamed(rates))[is_wild].any():
             return True
     flags = is_wild.astype(np.float64)
-    return flags.sum() >= _FEWEST_IN_A_PATTERN and any(explained(each, flags) > 0.25 for each in features)
+    return flags.sum() >= _FEWEST_IN_A_PATTERN and any(explained(each, flags) > _PATTERN for each in features)

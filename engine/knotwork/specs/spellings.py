@@ -106,6 +106,12 @@ def _without(call: Node, *names: str) -> Node:
     return replace(call, args=tuple(arg for arg in call.args if arg.kind != "=" or arg.word not in names))
 
 
+def _with(call: Node, **options: Node) -> Node:
+    """With these options set, after the rest."""
+    added = (_option(call, name, value) for name, value in options.items())
+    return replace(call, args=(*_without(call, *options).args, *added))
+
+
 def _arguments(call: Node, example: str, *counts: int) -> list[Node]:
     """For a function whose arguments' names do not matter."""
     if len(call.args) not in counts or call.args[0].kind == "=":
@@ -166,9 +172,7 @@ def _smooth(call: Node) -> Node:
         call = _unpenalised(call)
     if basis == "cr" or (basis == "cc" and "period" in call.options):
         return _without(call, "bs")
-    return (
-        replace(call, args=(*_without(call, "bs").args, _option(call, "bs", literal(basis)))) if basis == "cs" else call
-    )
+    return _with(call, bs=literal(basis)) if basis == "cs" else call
 
 
 def _unpenalised(call: Node) -> Node:
@@ -176,8 +180,7 @@ def _unpenalised(call: Node) -> Node:
     k = value_of(call.options["k"]) if "k" in call.options else 10.0
     if value_of(call.options["fx"]) is not True or not (isinstance(k, float) and k.is_integer()):
         return call
-    sizes = _option(call, "k", literal(int(k))), _option(call, "df", literal(int(k) - 1))
-    return replace(call, args=(*_without(call, "fx", "k").args, *sizes))
+    return _with(_without(call, "fx"), k=literal(int(k)), df=literal(int(k) - 1))
 
 
 def _tensor(call: Node) -> Node:
@@ -189,19 +192,17 @@ def _tensor(call: Node) -> Node:
     bases = tuple(_SAME_BASIS.get(each, each) for each in (given if isinstance(given, tuple) else (given,)))
     if not bases or not set(bases) <= {"cr", "cc"}:
         raise Misplaced(FOR_MARGINS, call.options["bs"].position)
-    kept = _without(call, "bs")
-    return kept if set(bases) == {"cr"} else replace(call, args=(*kept.args, _option(call, "bs", literal(bases))))
+    return _without(call, "bs") if set(bases) == {"cr"} else _with(call, bs=literal(bases))
 
 
 def _b_spline(call: Node) -> Node:
     """With no size it has no inner knots. patsy names each boundary."""
     if sum(arg.kind != "=" for arg in call.args) == 1 and not call.options.keys() & {"df", "knots", "placement"}:
-        call = replace(call, args=(*call.args, _option(call, "df", call.options.get("degree", literal(3)))))
+        call = _with(call, df=call.options.get("degree", literal(3)))
     if not {"lower_bound", "upper_bound"} <= call.options.keys():
         return call
     ends = _like(call, "call", "c", call.options["lower_bound"], call.options["upper_bound"])
-    kept = _without(call, "lower_bound", "upper_bound").args
-    return replace(call, args=(*kept, _option(call, "Boundary.knots", ends)))
+    return _with(_without(call, "lower_bound", "upper_bound"), **{"Boundary.knots": ends})
 
 
 def _category(call: Node) -> Node:
@@ -240,9 +241,8 @@ def _logarithm(call: Node) -> Node:
     x, base = _arguments(call, "log(x) or log(x, base=2)", 2)
     if base.text in ("2", "10"):
         return _like(call, "call", f"log{base.text}", x)
-    return _like(
-        call, "call", "I", _like(call, "/", "", _like(call, "call", "log", x), _like(call, "call", "log", base))
-    )
+    logarithms = (_like(call, "call", "log", each) for each in (x, base))
+    return _like(call, "call", "I", _like(call, "/", "", *logarithms))
 
 
 def _raw_powers(call: Node) -> Node:

@@ -52,9 +52,9 @@ def fit_chart(model: Model, frame: Frame) -> Chart:
     inputs = list(grids.input_columns(model).values())
     if model.estimator.family.has_classes and inputs:
         return _classes_by_input(model, frame, inputs)
-    is_tangled = _shape(model) is _curves and centiles_shown(model) and any(each.levels[2:] for each in inputs)
-    is_plain = _shape(model) in (_curves, _levels) and not is_tangled
-    if (model.spec.probabilities or centiles_shown(model)) and inputs and not is_plain:
+    shape, centiles = _shape(model), centiles_shown(model)
+    is_tangled = shape is _curves and centiles and any(each.levels[2:] for each in inputs)
+    if (model.spec.probabilities or centiles) and inputs and (is_tangled or shape not in (_curves, _levels)):
         return _quantiles_by_input(model, frame, inputs)
     drawn, note = fit_panel(model, frame, WIDE)
     return model_figure(model, [drawn], f"{len(frame):,} rows. {note}")
