@@ -60,7 +60,7 @@ def bare_app() -> FastAPI:
     for router in ROUTERS:
         app.include_router(router)
     generate = app.openapi
-    app.openapi = cache(lambda: complete(generate(), examples.path_example))  # type: ignore[method-assign]
+    app.openapi = cache(lambda: complete(generate(), ROUTERS, examples.path_example))  # type: ignore[method-assign]
     return app
 
 

@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from fastapi import Response
+from fastapi import APIRouter, Response
+from fastapi.routing import APIRoute
 from pydantic.json_schema import models_json_schema
 
 from knotwork.hosting import Record
@@ -79,7 +81,7 @@ def file_responses(*media_types: str) -> dict[str, Any]:
     return {"response_class": Response, "responses": {200: {"content": content}}}
 
 
-def complete(document: Schema, path_example: Callable[[str, str], str]) -> Schema:
+def complete(document: Schema, routers: Iterable[APIRouter], path_example: Callable[[str, str], str]) -> Schema:
     """`path_example` takes an operation's id and a parameter's name."""
     kinds = [kind for takes in _TAKES.values() for kind in (takes.body, takes.query) if kind]
     kinds.append(ReadOptions)
@@ -94,6 +96,7 @@ def complete(document: Schema, path_example: Callable[[str, str], str]) -> Schem
         "description": "`detail` names the cause.",
         "content": {PROBLEM: {"schema": _reference(Problem)}},
     }
+    texts = _query_descriptions(routers)
     for path, operations in document["paths"].items():
         for operation in operations.values():
             operation["responses"].pop("422", None)
@@ -102,6 +105,8 @@ def complete(document: Schema, path_example: Callable[[str, str], str]) -> Schem
             for parameter in operation.get("parameters", ()):
                 if parameter["in"] == "path":
                     parameter["example"] = path_example(operation["operationId"], parameter["name"])
+                elif text := texts[operation["operationId"]].get(parameter["name"]):
+                    parameter["description"] = text
             operation["responses"]["default"] = problem
             if not needs_no_key(path):
                 operation["security"] = [{"key": []}, {}]
@@ -109,6 +114,15 @@ def complete(document: Schema, path_example: Callable[[str, str], str]) -> Schem
     for name in _reached([queries, *map(_reference, kinds)], schemas):
         _without_defaults(schemas[name])
     return document
+
+
+def _query_descriptions(routers: Iterable[APIRouter]) -> dict[str, dict[str, str]]:
+    """By operation. FastAPI takes a query's record apart, and so loses what that says of its fields."""
+    texts = defaultdict[str, dict[str, str]](dict)
+    for route in (route for router in routers for route in router.routes if isinstance(route, APIRoute)):
+        for query in route.dependant.query_params:
+            texts[route.name] |= cast(type[Record], query.field_info.annotation).descriptions()
+    return texts
 
 
 def _reached(start: Any, schemas: dict[str, Schema]) -> set[str]:
