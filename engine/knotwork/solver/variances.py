@@ -8,10 +8,11 @@ import numpy as np
 from knotwork.solver.correlations import directions, weight_derivatives
 from knotwork.solver.estimate import Estimate
 from knotwork.solver.penalties import Penalised, Penalties, RandomRows
-from knotwork.support.records import Matrix, Vector
+from knotwork.support.records import Mask, Matrix, Vector
 
 _LIFT = 1e-3  # as a share of the variance with which a level is measured. At zero the information would cancel away.
 _ROUNDING = 1e-13  # edf for each level. It is all that is left of a term whose levels are also fixed effects.
+_FLAT = 1e-10  # of the information about each variance alone. Rounding leaves about 1e-14.
 _AMPLE_DF = 2000  # More would change no verdict.
 
 
@@ -21,6 +22,8 @@ class LevelVariance(NamedTuple):
     covariance: Matrix
     errors: Matrix
     """[i, :, :] is an error of one standard deviation in it. They are independent, and allow for the scale's."""
+    is_flat: Mask
+    """The errors that are only huge, since the likelihood does not change along them."""
     noise_df: float
     """Of the estimate of all else that makes the levels differ, as the denominator of an F test has."""
 
@@ -45,7 +48,7 @@ def level_variances(penalties: Penalties, estimate: Estimate) -> Iterator[LevelV
             without = parameters.copy()
             without[own] = np.inf if each.unit is None else 0
             noise_df = max(noise_df, _Information.at(penalties, estimate, without).noise_df(own))
-        yield LevelVariance(covariance, errors, noise_df)
+        yield LevelVariance(covariance, errors, at.is_flat, noise_df)
 
 
 class _Information(NamedTuple):
@@ -60,6 +63,7 @@ class _Information(NamedTuple):
     matrix: Matrix
     errors: Matrix
     """A root of its inverse."""
+    is_flat: Mask
 
     @classmethod
     def at(cls, penalties: Penalties, estimate: Estimate, parameters: Vector) -> Self:
@@ -77,8 +81,8 @@ class _Information(NamedTuple):
             matrix[lost] = matrix[:, lost] = 0
         used = np.r_[*(each.parameters for each in penalties.random), len(penalties)]
         errors = np.zeros((len(matrix), len(used)))
-        errors[used] = _errors(matrix[np.ix_(used, used)], estimate.scale_df is not None)
-        return cls(lifted, matrix, errors)
+        errors[used], is_flat = _errors(matrix[np.ix_(used, used)], estimate.scale_df is not None)
+        return cls(lifted, matrix, errors, is_flat)
 
     def noise_df(self, own: slice) -> float:
         """Satterthwaite's. The regression of a term's variance on the others says how each adds to its noise."""
@@ -120,12 +124,12 @@ def _independent(penalties: Penalties, random: RandomRows, lambdas: Vector) -> t
     return np.diag(1 / total), (parts / total**2)[:, :, None] * np.eye(len(total))
 
 
-def _errors(information: Matrix, estimates_scale: bool) -> Matrix:
-    """A root of the covariance of the parameters and the log scale. What the rows cannot tell has a huge error."""
+def _errors(information: Matrix, estimates_scale: bool) -> tuple[Matrix, Mask]:
+    """A root of the covariance of the parameters and the log scale, and its columns that the rows say nothing of."""
     whole = information.copy()
     if not estimates_scale:
         whole[-1] = whole[:, -1] = 0
         whole[-1, -1] = 1e30
-    units = np.sqrt(np.maximum(whole.diagonal(), 1e-30))
+    units = np.sqrt(np.where(whole.diagonal() > 0, whole.diagonal(), 1))
     values, vectors = np.linalg.eigh(whole / units / units[:, None])
-    return np.asarray(vectors / np.sqrt(np.maximum(values, 1e-12)) / units[:, None])
+    return vectors / np.sqrt(np.maximum(values, 1e-12)) / units[:, None], values < _FLAT

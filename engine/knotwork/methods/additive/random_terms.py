@@ -18,7 +18,7 @@ from knotwork.methods.estimator import ModelPart
 from knotwork.methods.results import Correlation, Variance
 from knotwork.solver.estimate import Estimate
 from knotwork.solver.variances import LevelVariance, level_variances
-from knotwork.support.records import Matrix, Record, Sparse, Vector, read_only
+from knotwork.support.records import Mask, Matrix, Notice, Record, Sparse, Vector, read_only
 from knotwork.support.supervision import reserve
 
 _TAIL = 0.025
@@ -36,13 +36,22 @@ class RandomTerm(Record):
     noise_df: Annotated[float, Field(gt=0)] | None = None
     """For its test, as in `LevelVariance`."""
 
+    @property
+    def is_identified(self) -> bool:
+        return all(each.upper is not None for each in self.variances)
+
 
 class _Spread(NamedTuple):
     """A variance, and its errors as in `LevelVariance`."""
 
     variance: float
-    errors: Matrix
+    errors: Vector
+    is_flat: Mask
     df: int
+
+    @property
+    def is_identified(self) -> bool:
+        return bool(np.linalg.norm(self.errors[self.is_flat]) <= np.linalg.norm(self.errors[~self.is_flat]))
 
     @property
     def se(self) -> float:
@@ -58,6 +67,8 @@ class _Spread(NamedTuple):
         return self.variance < _NONE * self.se
 
     def shown(self, group: str, term: str) -> Variance:
+        if not self.is_identified:
+            return Variance(group=group, term=term, sd=self.variance**0.5)
         ends = self.variance + self.with_noise * (self.df / chdtri(self.df, [_TAIL, 1 - _TAIL]) - 1)
         lower, upper = np.sqrt(np.maximum(ends, 0))
         return Variance(group=group, term=term, sd=0 if self.is_zero else self.variance**0.5, lower=lower, upper=upper)
@@ -110,10 +121,36 @@ def random_terms(
 ) -> tuple[RandomTerm, ...]:
     if not (random := design.penalties.random):
         return ()
-    scaled = (LevelVariance(scale * a, scale * b, df) for a, b, df in level_variances(design.penalties, estimate))
+    unscaled = level_variances(design.penalties, estimate)
+    scaled = (own._replace(covariance=scale * own.covariance, errors=scale * own.errors) for own in unscaled)
     return tuple(
         _described(each.term, design.terms[each.term], own, variables) for each, own in zip(random, scaled, strict=True)
     )
+
+
+def variance_notices(design: Design, estimate: Estimate, random: Sequence[RandomTerm]) -> tuple[Notice, ...]:
+    """Of the variances that the rows do not determine."""
+    terms, messages = design.terms, {}
+    unknown = [terms[each.term] for each in random if not each.is_identified]
+    rows = estimate.objective.size if estimate.scale_df else math.inf
+    lone = [term.label for term in unknown if len(term.margins) == 1 and term.copies >= rows]
+    if lone:
+        messages["one_row_per_level"] = (
+            f"Each level of {lone[0]} has one row, so its variance cannot be told from the noise's. Leave the term out."
+        )
+    if labels := [term.label for term in unknown if term.label not in lone]:
+        messages["not_identified"] = (
+            f"The rows do not determine the variance of {' or '.join(labels)}, since other terms or the noise explain "
+            "the same differences. The groups may also be fixed effects, be those of another random term, or have too "
+            "few rows. A standard deviation with no interval is arbitrary, and so are any standard errors that depend "
+            "on it. Leave out one of the terms that overlap."
+        )
+    for term in (terms[each.term] for each in design.penalties.random if estimate.smoothness.is_unbounded(each)):
+        messages["no_noise"] = (
+            f"The levels of {term.label} differ over 10,000 times more than the rows within them, so its variance is "
+            "understated. If the response is the same throughout each group, fit one row for each."
+        )
+    return tuple(Notice(code=code, message=message) for code, message in messages.items())
 
 
 def _described(index: int, term: Term, level: LevelVariance, variables: Sequence[Variable]) -> RandomTerm:
@@ -122,7 +159,9 @@ def _described(index: int, term: Term, level: LevelVariance, variables: Sequence
 
     def moment(left: Matrix, right: Matrix) -> _Spread:
         weights = left.T @ right / len(left)
-        return _Spread(float((level.covariance * weights).sum()), np.tensordot(level.errors, weights), df)
+        return _Spread(
+            float((level.covariance * weights).sum()), np.tensordot(level.errors, weights), level.is_flat, df
+        )
 
     spreads = {name: moment(own, own) for name, own in named.items()}
     correlations = (
@@ -170,7 +209,7 @@ def _contrasts(term: Term, variables: Sequence[Variable]) -> Iterator[tuple[str,
 
 def _correlation(first: _Spread, second: _Spread, both: _Spread) -> dict[str, float | None]:
     """The interval is Fisher's, for the correlation as noise dilutes it, which stays finite at ±1."""
-    if first.is_zero or second.is_zero:
+    if first.is_zero or second.is_zero or not both.is_identified:
         return {"estimate": None}
     product = math.sqrt(first.variance) * math.sqrt(second.variance)
     estimate = both.variance / product
