@@ -52,16 +52,17 @@ def _unpack(values: Vector, row_bits: np.uint64, keys: Keys) -> bool:
         while stop < count and keys[stop] ^ keys[start] <= mask:
             is_one_value &= values[keys[stop] & mask] == values[holder]
             stop += one
-        for i in range(stop if is_one_value else start, stop):
+        for newest in range(stop if is_one_value else start, stop):
+            i = np.uint64(newest)
             while i > start and values[keys[i] & mask] < values[keys[i - one] & mask]:
                 keys[i], keys[i - one], patience = keys[i - one], keys[i], patience - 1
                 i -= one
             if patience < 0:
                 return False
         holder = keys[start] & mask
-        for i in range(start, stop):
-            if not is_one_value and values[keys[i] & mask] != values[holder]:
-                holder = keys[i] & mask
-            keys[i] = holder << HALF | keys[i] & mask
+        for at in range(start, stop):
+            if not is_one_value and values[keys[at] & mask] != values[holder]:
+                holder = keys[at] & mask
+            keys[at] = holder << HALF | keys[at] & mask
         start = stop
     return True

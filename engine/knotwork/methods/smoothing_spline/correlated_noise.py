@@ -30,9 +30,8 @@ def second_opinion(
     spec: SmoothingSplineSpec, frame: Frame, rows: SortedRows, knots: Knots, stiffness: float, run: Run
 ) -> Fitted[Additive] | None:
     """The fit of `s(x)`, if the spline's residuals make it worth asking."""
-    table, leverages = knots.solve(stiffness)
-    own, edf = Window.of(rows.x, len(rows.x)).rows(rows.x), float(leverages.sum())
-    residuals = rows.y[own] - np.interp(rows.x[own], knots.x, table[:, 0])
+    own, edf = Window.of(rows.x, len(rows.x)).rows(rows.x), knots.edf(stiffness)
+    residuals = rows.y[own] - np.interp(rows.x[own], knots.x, knots.solve(stiffness)[0][:, 0])
     residuals *= np.sqrt(rows.weights[own]) if len(rows.weights) else 1
     if suspicion(rows.x[own], residuals, edf / len(rows.x), edf > TREND_KNOTS) <= 1:
         return None

@@ -53,10 +53,9 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
         spec = spec.model_copy(update=chosen)
         if distinct > MOST_KNOTS or knots.rows is not rows:  # pool and thin as a fit of the returned spec will
             knots, stiffness = _settle(spec, subject, rows)
-    table, leverages = knots.solve(stiffness)
-    rss = knots.misfit(knots.curve(table, stiffness))[0]
-    edf, square = float(leverages.sum()), rows.unit**2
-    curve, inflation = knots.curve(table, stiffness, rows.centre, rows.unit), 1.0
+    rss, edf, square = knots.misfit(stiffness)[0], knots.edf(stiffness), rows.unit**2
+    curve, inflation = knots.curve(stiffness, rows.centre, rows.unit), 1.0
+    tss, line_rss = _simpler_fits(knots)
     if spec.rho is not None:
         inflation = variance_inflation(frame, frame.y - curve.at(along(asinh, frame.columns[0]))[0], spec.rho, edf)
     taken = max(edf, min(edf * inflation, len(frame) / 2))  # out of the residuals
@@ -68,7 +67,7 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
         scale=scale,
         residual_df=spare if spare and spare > 1 else len(frame) - 2,
         asinh=asinh,
-        test=_test(f"s({variable.expression})", knots, stiffness, edf, spare and spare / inflation, rss),
+        test=_test(f"s({variable.expression})", knots, stiffness, spare and spare / inflation, (tss, line_rss, rss)),
         rho=spec.rho,
         inflation=inflation,
     )
@@ -81,7 +80,7 @@ def fit_smoothing_spline(spec: SmoothingSplineSpec, frame: Frame, run: Run) -> F
     if is_chosen and edf > 0.9 * len(frame):
         message = "The criterion chose a curve that all but passes through every row. Give df to smooth it."
         warnings.append(Notice(code="not_converged", message=message))
-    metrics = least_squares_metrics(frame, square * rss, square * _simpler_fits(knots)[0], edf, scale)
+    metrics = least_squares_metrics(frame, square * rss, square * tss, edf, scale)
     return Fitted(estimator, metrics.model_copy(update={"rho": spec.rho}), spec, tuple(warnings))
 
 
@@ -123,12 +122,11 @@ def _settle(spec: SmoothingSplineSpec, subject: str, rows: SortedRows) -> tuple[
         check_in()
         knots = Knots(rows, ties[cuts])
         stiffness = smoothness.choose(spec, knots, log_unit)
-        if len(knots.x) == len(ties) - 1:
+        if len(knots.x) == distinct:
             return knots, stiffness
-        table, leverages = knots.solve(stiffness)
-        parts = knots.parts_needed(leverages)
+        parts = knots.parts_needed(stiffness)
         if spec.df is None and spec.lambda_ is None:  # the criterion cannot see detail within a run
-            parts = np.maximum(parts, 4 * knots.misfit(knots.curve(table, stiffness))[1])
+            parts = np.maximum(parts, 4 * knots.misfit(stiffness)[1])
         cuts, before = finer_cuts(cuts, parts), cuts
         if len(cuts) == len(before):
             return knots, stiffness
@@ -143,19 +141,21 @@ def _simpler_fits(knots: Knots) -> tuple[float, float]:
     return within + knots.weights @ y**2, within + knots.weights @ bend**2
 
 
-def _test(term: str, knots: Knots, stiffness: float, edf: float, spare: float | None, rss: float) -> SmoothTest:
-    """F tests on the fall in squared error, which for a smoother S has tr(2S - S²) degrees of freedom."""
-    test = SmoothTest(term=term, edf=edf - 1, k=(len(knots.x),))
+def _test(term: str, knots: Knots, stiffness: float, spare: float | None, errors: tuple[float, ...]) -> SmoothTest:
+    """F tests on the fall in squared error from the mean and from the line to the curve.
+
+    For a smoother S, that fall has tr(2S - S²) degrees of freedom.
+    """
+    (tss, line_rss, rss), edf = errors, knots.edf(stiffness)
+    test = partial(SmoothTest, term=term, edf=edf - 1, k=(len(knots.x),))
     if not spare or rss <= smoothness.ROUNDING * knots.weight:
-        return test
-    tss, line_rss = _simpler_fits(knots)
-    fall = (edf - knots.solve(stiffness * 1.0001)[1].sum()) / 0.0001  # tr(S - S²) is -d edf / d log lambda
+        return test()
+    fall = (edf - knots.edf(stiffness * 1.0001)) / 0.0001  # tr(S - S²) is -d edf / d log lambda
     bend_df = edf + fall - 2
     reference_df = 1 + bend_df + min(bend_df, 1)  # the bend was fitted after a search, which costs up to one more
     bend_df = max(bend_df, 1)  # with fewer, the slightest bend would count as proof
     statistic = max(tss - rss, 0) / reference_df / (rss / spare)
-    return SmoothTest(
-        **test.model_dump(exclude_none=True),
+    return test(
         reference_df=reference_df,
         statistic=statistic,
         p_value=fdtrc(reference_df, spare, statistic),

@@ -10,6 +10,7 @@ from scipy.special import fdtrc
 from knotwork.design.axes import Asinh, along
 from knotwork.frames.series import strongest_ripple
 from knotwork.methods.smoothing_spline.knots import Knots, SortedRows
+from knotwork.support.parallel import kernel
 from knotwork.support.records import Indices, Vector, read_only
 from knotwork.tables.ties import LEAST_SHARE, runs_of_ties
 
@@ -29,14 +30,15 @@ def search_past_ties(rows: SortedRows, search: Search) -> tuple[Knots, float]:
     """Repeated rows make the noise look small, and REML then interpolates. If so, each x counts as one observation."""
     ties = runs_of_ties(rows.x)
     distinct, spare = len(ties) - 1, len(rows.x) - len(ties) + 1
-    if spare < LEAST_SHARE * len(rows.x) or distinct < 5:
-        return search(rows)
-    means, within = _pooled(rows, ties)
+    has_ties = spare >= LEAST_SHARE * len(rows.x) and distinct >= 5
+    within, between = _scatter(rows.x, rows.y, rows.weights, ties) if has_ties else (0.0, 0.0)
 
     def ties_agree_too_well(between: float, df: float) -> bool:
         return df > 1 and between > 0 and (within == 0 or float(fdtrc(df, spare, between * spare / within)) < _SURPRISE)
 
-    if not ties_agree_too_well(_neighbours_variance(means), distinct - 2):  # a quick upper bound
+    means = _pooled(rows, ties) if ties_agree_too_well(between, distinct - 2) else None  # a quick upper bound
+    del ties  # the search needs its room
+    if means is None:
         return search(rows)
     knots, stiffness = search(means)
     rss, edf = _misfit(knots, stiffness)
@@ -85,28 +87,43 @@ def _candidates(x: Vector) -> Iterator[Asinh]:
     yield from ((float(x[first]), float(width)) for width in sorted(widths) if width > 1e-100 * (x[-1] - x[0]))
 
 
-def _pooled(rows: SortedRows, ties: Indices) -> tuple[SortedRows, float]:
-    """One row for each distinct x, and the sum of squares within them."""
-    weights, starts = rows.weights if len(rows.weights) else np.ones(len(rows.x)), ties[:-1]
-    totals = np.add.reduceat(weights, starts)
-    means = np.add.reduceat(weights * rows.y, starts) / totals
-    within = float(weights @ (rows.y - means.repeat(np.diff(ties))) ** 2)
-    x = np.append(rows.x[starts[:-1]], rows.x[-1])  # the same range, and so the same unit of stiffness
-    return replace(rows, x=read_only(x), y=means, weights=totals), within
+def _pooled(rows: SortedRows, ties: Indices) -> SortedRows:
+    """One row for each distinct x."""
+    starts, is_weighted = ties[:-1], len(rows.weights) > 0
+    totals = np.add.reduceat(rows.weights, starts) if is_weighted else np.diff(ties).astype(float)
+    means = np.add.reduceat(rows.weights * rows.y if is_weighted else rows.y, starts) / totals
+    x = rows.x[starts]
+    x[-1] = rows.x[-1]  # the same range, and so the same unit of stiffness
+    return replace(rows, x=read_only(x), y=means, weights=totals)
 
 
-def _neighbours_variance(rows: SortedRows) -> float:
-    """From each value's distance to the line through its two neighbours (Gasser, Sroka and Jennen-Steinmetz 1986)."""
-    x, y, noise = rows.x, rows.y, 1 / rows.weights
-    share = (x[2:] - x[1:-1]) / (x[2:] - x[:-2])
-    errors = share * y[:-2] + (1 - share) * y[2:] - y[1:-1]
-    return float(np.mean(errors**2 / (share**2 * noise[:-2] + (1 - share) ** 2 * noise[2:] + noise[1:-1])))
+@kernel
+def _scatter(x: Vector, y: Vector, weights: Vector, ties: Indices) -> tuple[float, float]:
+    """The sum of squares within runs of ties, and the variance that their means suggest.
+
+    That comes from each mean's distance to the line through its neighbours (Gasser, Sroka and Jennen-Steinmetz 1986).
+    """
+    within = between = 0.0
+    first = middle = last = (0.0, 0.0, 0.0)  # a run's x, its mean and 1 over its weight
+    for run in range(len(ties) - 1):
+        start, stop = np.uint64(ties[run]), np.uint64(ties[run + 1])
+        weight = total = 0.0
+        for i in range(start, stop):
+            w = weights[i] if len(weights) else 1.0
+            weight, total = weight + w, total + w * y[i]
+        first, middle, last = middle, last, (x[start] if stop < len(x) else x[-1], total / weight, 1 / weight)
+        for i in range(start, stop):
+            within += (weights[i] if len(weights) else 1.0) * (y[i] - last[1]) ** 2
+        if run > 1:
+            share = (last[0] - middle[0]) / (last[0] - first[0])
+            error = share * first[1] + (1 - share) * last[1] - middle[1]
+            between += error**2 / (share**2 * first[2] + (1 - share) ** 2 * last[2] + middle[2])
+    return within, between / (len(ties) - 3)
 
 
 def _misfit(knots: Knots, stiffness: float) -> tuple[float, float]:
     """The residual sum of squares and the degrees of freedom."""
-    table, leverages = knots.solve(stiffness)
-    return knots.misfit(knots.curve(table, stiffness))[0], float(leverages.sum())
+    return knots.misfit(stiffness)[0], knots.edf(stiffness)
 
 
 def _held_out_error(knots: Knots, stiffness: float) -> float:

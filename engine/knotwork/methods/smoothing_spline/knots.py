@@ -12,8 +12,9 @@ import numpy as np
 from knotwork.frames.frame import Frame
 from knotwork.methods.smoothing_spline.curve import Curve, gaps_and_shares
 from knotwork.methods.smoothing_spline.solver import smooth
-from knotwork.support.parallel import kernel
+from knotwork.support.parallel import kernel, shares, subroutine, thread_map
 from knotwork.support.records import Indices, Mask, Matrix, Vector, read_only
+from knotwork.support.sorting import ROW, Keys, sorted_keys
 from knotwork.support.supervision import check_in
 
 MOST_KNOTS = 5_000
@@ -37,14 +38,13 @@ class SortedRows:
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
-        order, response = frame.columns[0].argsort(), frame.response
+        keys, response = sorted_keys(frame.columns[0]), frame.response
         check_in()
-        x, unit = read_only(frame.columns[0].take(order)), response.high - response.low or 1.0
-        weights = np.empty(0) if frame.weights is None else frame.weights.take(order)
-        y = order.view(np.float64)  # it takes the order's room
-        for start in range(0, len(y), _BLOCK):
-            y[start : start + _BLOCK] = (frame.y.take(order[start : start + _BLOCK]) - response.mean) / unit
-        return cls(x, y, weights, response.mean, unit)
+        given = frame.columns[0], frame.y, read_only(np.empty(0)) if frame.weights is None else frame.weights
+        x, y, weights = np.empty(len(keys)), keys.view(np.float64), np.empty(len(given[2]))  # y takes the keys' room
+        scaling = response.mean, response.high - response.low or 1.0
+        thread_map(lambda at: _take(given, keys[at], *scaling, x[at], y[at], weights[at]), shares(len(x), _BLOCK))
+        return cls(read_only(x), y, weights, *scaling)
 
     def every(self, stride: int) -> Self:
         arrays = {name: getattr(self, name)[::stride].copy() for name in ("y", "weights")}
@@ -69,14 +69,21 @@ class Knots:
         self.weight = float(self.weights.sum())
         self.within = within / self.weight
         """The mean squared error that pooling sets aside."""
+        self._solved_for = math.nan
 
     def solve(self, stiffness: float) -> tuple[Matrix, Vector]:
         """The solver's table, and each knot's leverage."""
-        noise = stiffness / self.shares
-        table = smooth(self.gaps, noise, self.y, _NO_GAINS)
-        return table, table[:, 2] / noise
+        if stiffness != self._solved_for:
+            noise = stiffness / self.shares
+            table = smooth(self.gaps, noise, self.y, _NO_GAINS)
+            self._solved_for, self._solution = stiffness, (table, table[:, 2] / noise)
+        return self._solution
 
-    def curve(self, table: Matrix, stiffness: float, centre: float = 0, unit: float = 1) -> Curve:
+    def edf(self, stiffness: float) -> float:
+        return float(self.solve(stiffness)[1].sum())
+
+    def curve(self, stiffness: float, centre: float = 0, unit: float = 1) -> Curve:
+        table = self.solve(stiffness)[0]
         values, slopes = centre + unit * table[:, 0], unit / (self.x[-1] - self.x[0]) * table[:, 1]
         return Curve(knots=self.x, values=values, slopes=slopes, weights=self.weights, stiffness=stiffness)
 
@@ -87,16 +94,17 @@ class Knots:
             part = slice(self.edges[first], self.edges[last])
             yield self.edges[first : last + 1] - part.start, rows.x[part], rows.y[part], rows.weights[part]
 
-    def misfit(self, curve: Curve) -> tuple[float, Mask]:
+    def misfit(self, stiffness: float) -> tuple[float, Mask]:
         """The rows' squared error, and the runs whose neighbouring residuals agree too well to be noise."""
-        sums = [_residual_sums(x, y, curve.at(x)[0], weights, edges) for edges, x, y, weights in self.blocks()]
-        errors, products, squares = np.hstack(sums)
+        table = self.solve(stiffness)[0]
+        sums = thread_map(lambda block: _residual_sums(self.x, table, *block), list(self.blocks()))
+        errors, products, squares = np.concatenate(sums, axis=1)
         alone = products > 5 * np.sqrt(squares)
         return errors.sum(), alone | (products[~alone].sum() > 5 * math.sqrt(squares[~alone].sum()))
 
-    def parts_needed(self, leverages: Vector) -> Vector:
+    def parts_needed(self, stiffness: float) -> Vector:
         """Into how many each run must be cut for the curve to be all but straight along it."""
-        edf = np.add.reduceat(leverages, np.searchsorted(self.x, self.rows.x[self.edges[:-1]]))
+        edf = np.add.reduceat(self.solve(stiffness)[1], np.searchsorted(self.x, self.rows.x[self.edges[:-1]]))
         return np.where(edf > _MOST_EDF, 1.5 * edf / _MOST_EDF, 1)
 
 
@@ -118,6 +126,36 @@ def finer_cuts(cuts: Indices, parts: Vector) -> Indices:
 
 
 @kernel
+def _take(given: tuple[Vector, ...], keys: Keys, centre: float, unit: float, x: Vector, y: Vector, w: Vector) -> None:
+    for i in range(len(keys)):
+        row = keys[i] & ROW
+        x[i], y[i] = given[0][row], (given[1][row] - centre) / unit
+        if len(w):
+            w[i] = given[2][row]
+
+
+@subroutine(error_model="numpy", fastmath={"contract", "reassoc"})  # sums vectorise only if they may be reordered
+def _moments(x: Vector, y: Vector, weights: Vector, start: int, stop: int, per_width: float) -> tuple[float, ...]:
+    """With t = (x - x[start]) × `per_width`: the weight, the means of t and y, and about those Σw t², t³, ty and y²."""
+    weight = centre = mean = second = third = cross = squares = 0.0
+    for i in range(np.uint64(start), np.uint64(stop)):
+        w = weights[i] if len(weights) else 1.0
+        weight, centre, mean = weight + w, centre + w * _along(x[i], x[start], per_width, 0.0), mean + w * y[i]
+    centre, mean = centre / weight, mean / weight
+    for i in range(np.uint64(start), np.uint64(stop)):
+        w, t, error = weights[i] if len(weights) else 1.0, _along(x[i], x[start], per_width, centre), y[i] - mean
+        second, third = second + w * t * t, third + w * t * t * t
+        cross, squares = cross + w * t * error, squares + w * error * error
+    return weight, centre, mean, second, third, cross, squares
+
+
+@subroutine(fastmath=False)
+def _along(x: float, low: float, per_width: float, centre: float) -> float:
+    """Apart from the sums, since reordering this would cancel digits."""
+    return (x - low) * per_width - centre
+
+
+@kernel
 def _pool(x: Vector, y: Vector, weights: Vector, edges: Indices) -> tuple[Matrix, int, float]:
     """The knots' x, y and weight, their count, and the sum of squares left within runs.
 
@@ -126,18 +164,11 @@ def _pool(x: Vector, y: Vector, weights: Vector, edges: Indices) -> tuple[Matrix
     """
     pooled, count, within = np.empty((3, min(2 * len(edges), len(x)))), 0, 0.0
     for run in range(len(edges) - 1):
-        start, stop = np.uint64(edges[run]), np.uint64(edges[run + 1])
-        low, high = x[start], x[edges[run + 1] - 1]
+        start, stop = edges[run], edges[run + 1]
+        low, high = x[start], x[stop - 1]
         per_width = 1 / (high - low) if high - low > 1e-300 else 0.0
-        weight = centre = mean = second = third = cross = 0.0
-        for i in range(start, stop):
-            w = weights[i] if len(weights) else 1.0
-            weight, centre, mean = weight + w, centre + w * (x[i] - low) * per_width, mean + w * y[i]
-        centre, mean = centre / weight, mean / weight
-        for i in range(start, stop):
-            w, t = weights[i] if len(weights) else 1.0, (x[i] - low) * per_width - centre
-            second, third, cross = second + w * t * t, third + w * t * t * t, cross + w * t * (y[i] - mean)
-            within += w * (y[i] - mean) ** 2
+        weight, centre, mean, second, third, cross, squares = _moments(x, y, weights, start, stop, per_width)
+        within += squares
         skew = third / second / 2
         far = skew + math.copysign(math.sqrt(skew * skew + second / weight), skew)
         near = -second / weight / far
@@ -157,13 +188,24 @@ def _pool(x: Vector, y: Vector, weights: Vector, edges: Indices) -> tuple[Matrix
 
 
 @kernel
-def _residual_sums(x: Vector, y: Vector, fit: Vector, weights: Vector, edges: Indices) -> Matrix:
+def _residual_sums(knots: Vector, table: Matrix, edges: Indices, x: Vector, y: Vector, weights: Vector) -> Matrix:
     """For each run: the squared error, and the sum and sum of squares of neighbouring residuals' products."""
     sums, before, place = np.empty((3, len(edges) - 1)), 0.0, x[0]
+    k, left, right, gap = 0, 0.0, -np.inf, 0.0
+    value = linear = quadratic = cubic = 0.0
     for run in range(len(edges) - 1):
         error = total = square = 0.0
         for i in range(np.uint64(edges[run]), np.uint64(edges[run + 1])):
-            residual = y[i] - fit[i]
+            if x[i] >= right:  # the next cubic, in shares of its gap
+                while k < len(knots) - 2 and x[i] >= knots[k + 1]:
+                    k += 1
+                left, right, value = knots[k], knots[k + 1], table[k, 0]
+                gap, rise = right - left, table[k + 1, 0] - value
+                share = gap / (knots[-1] - knots[0])
+                linear, arriving = share * table[k, 1], share * table[k + 1, 1]
+                quadratic, cubic = 3 * rise - 2 * linear - arriving, linear + arriving - 2 * rise
+            t = (x[i] - left) / gap
+            residual = y[i] - value - t * (linear + t * (quadratic + t * cubic))
             error += (weights[i] if len(weights) else 1.0) * residual * residual
             product = residual * before * (x[i] != place)  # tied rows are in no particular order
             total, square, before, place = total + product, square + product * product, residual, x[i]
