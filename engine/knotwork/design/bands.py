@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple, NewType
 
 import numpy as np
@@ -11,10 +10,10 @@ from numpy.typing import NDArray
 
 from knotwork.design import kernels
 from knotwork.design.kernels import Starts, Values
-from knotwork.design.margins import Margin, Polynomials
+from knotwork.design.margins import Margin
 from knotwork.support.algebra import consecutive
 from knotwork.support.errors import LimitError
-from knotwork.support.parallel import kernel, shares, thread_map
+from knotwork.support.parallel import shares, thread_map
 from knotwork.support.records import Indices, Matrix, Sparse, Vector
 from knotwork.support.simd import LANES
 from knotwork.support.supervision import check_in, reserve
@@ -67,8 +66,9 @@ class Bands(NamedTuple):
         """out += M.T @ Q @ M, where M sums the weighted rows of each run, and Q has these two diagonals."""
         kernels.add_half_lagged_gram(self.values, self.starts, weights, runs, own, lagged, out)
 
-    def squared(self) -> "Bands":
-        return self._replace(values=self.values**2)
+    def add_binned(self, score: Vector, weight: Vector, out: Matrix) -> None:
+        """For bands of one column: out's rows gain X'score, diag(X'WX) and the same with score² as W."""
+        kernels.add_binned(self.values, self.starts, score, weight, out)
 
     def quadratic_forms(self, matrix: Banded) -> Vector:
         """diag(X @ matrix @ X.T)"""
@@ -79,7 +79,7 @@ class Bands(NamedTuple):
 
     def dense(self, columns: int) -> Matrix:
         out = np.zeros((self.starts.shape[1], columns))
-        _scatter(*self, out)
+        kernels.scatter(*self, out)
         return out
 
     def _is_nearly_dense(self, columns: int) -> bool:
@@ -133,37 +133,21 @@ class BandedBasis:
         return own if sums.ndim == 1 else own + own.T
 
     def chunks(self, columns: Sequence[Vector], rows: slice) -> Iterator[tuple[slice, list[Vector], Bands]]:
-        """Each chunk's rows, columns and bands. The next chunk overwrites the bands, since fresh memory is slow."""
+        """Each chunk's rows, columns and bands. The next chunk overwrites the bands."""
         bands = None
         for start in range(rows.start, rows.stop, self.chunk_rows):
             check_in()
             count = min(self.chunk_rows, rows.stop - start)
             own = [x[start : start + count] for x in columns]
-            bands = self.bands(own, count, bands if count == self.chunk_rows else None)
+            bands = self.bands(own, count, bands)
             yield slice(start, start + count), own, bands
 
     def bands(self, columns: Sequence[Vector], rows: int, used: Bands | None = None) -> Bands:
-        bands = used or _blank(self.widths, rows)
-        others, lines = self._fillings
-        for margins, first, own in others:
-            _fill(margins, columns, first, bands.values[own], bands.starts[own])
-        if lines:
-            variables, table = lines
-            _fill_lines(np.array([columns[index] for index in variables]), table, bands.values, bands.starts)
-        return bands
-
-    @cached_property
-    def _fillings(self) -> tuple[list[tuple[Sequence[Margin], int, slice]], tuple[list[int], Matrix] | None]:
-        """The blocks that fill themselves, and the straight lines, which may be thousands and so share one call."""
-        others, variables, table = [], [], []
+        """`used` ones are overwritten if they have as many rows, since fresh memory is slow."""
+        bands = used if used and used.starts.shape[1] == rows else _blank(self.widths, rows)
         for margins, place, own in zip(self.blocks, self.places, self.bands_of, strict=True):
-            match margins:
-                case [Polynomials(factors=[line])] if line.degrees.tolist() == [1]:
-                    variables.append(line.variable)
-                    table.append([own.start, place.start, line.centre, *line.shifts_and_norms[:, 0].tolist()])
-                case _:
-                    others.append((margins, place.start, own))
-        return others, (variables, np.array(table)) if variables else None
+            _fill(margins, columns, place.start, bands.values[own], bands.starts[own])
+        return bands
 
     def sparse(self, columns: Sequence[Vector], rows: int) -> Sparse:
         values, starts, _ = self.bands(columns, rows)
@@ -200,25 +184,6 @@ def _product_widths(margins: Sequence[Margin]) -> tuple[int, ...]:
 
 def _blank(widths: Indices, rows: int) -> Bands:
     return Bands(np.zeros((len(widths), rows, LANES)), np.empty((len(widths), rows), np.uint32), widths)
-
-
-@kernel
-def _scatter(values: Values, starts: Starts, widths: Indices, out: Matrix) -> None:
-    for block in range(0, len(out), 8):  # a few rows at a time keep both sides in cache
-        for band in range(len(widths)):
-            for row in range(block, min(block + 8, len(out))):
-                for lane in range(widths[band]):
-                    out[row, starts[band, row] + lane] += values[band, row, lane]
-
-
-@kernel
-def _fill_lines(columns: Matrix, table: Matrix, values: Values, starts: Starts) -> None:
-    for line in range(len(table)):
-        band, first, centre, shift, norm = table[line]
-        own, inverse_norm = values[int(band)], 1 / norm
-        starts[int(band)] = int(first)
-        for row in range(len(own)):
-            own[row, 0] = (columns[line, row] - centre - shift) * inverse_norm
 
 
 def _fill(margins: Sequence[Margin], columns: Sequence[Vector], first: int, values: Values, starts: Starts) -> None:

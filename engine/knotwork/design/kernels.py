@@ -80,8 +80,19 @@ def _cell(x: float, low: float, density: float, last: int) -> Any:
 
 
 @kernel
-def polynomial_bands(x: Vector, centre: float, recurrence: Matrix, degrees: Indices, values: Values) -> None:
-    """Multiply each column by the orthogonal polynomial in x of its degree."""
+def polynomial_bands(
+    x: Vector,
+    centre: float,
+    recurrence: Matrix,
+    degrees: Indices,
+    sets: bool,
+    first: int,
+    values: Values,
+    starts: Starts,
+) -> None:
+    """Set each column to the orthogonal polynomial in x of its degree, or else multiply it by that."""
+    for band in range(len(starts)):
+        starts[band] = first + band * LANES
     polynomials = np.ones((recurrence.shape[1] + 1, _BLOCK))
     for block in range(0, len(x), _BLOCK):
         own = x[block : block + _BLOCK]
@@ -92,13 +103,10 @@ def polynomial_bands(x: Vector, centre: float, recurrence: Matrix, degrees: Indi
             for row in range(len(own)):
                 new[row] = ((own[row] - centre - shift) * latest[row] - last_norm * earlier[row]) * inverse_norm
         for column in range(len(degrees)):
-            band, lane, factor = (
-                values[column // LANES, block:],
-                np.uint32(column % LANES),
-                polynomials[degrees[column]],
-            )
+            own_band, lane = values[column // LANES, block:], np.uint32(column % LANES)
+            factor = polynomials[degrees[column]]
             for row in range(len(own)):
-                band[row, lane] *= factor[row]
+                own_band[row, lane] = factor[row] if sets else factor[row] * own_band[row, lane]
 
 
 @kernel
@@ -153,6 +161,27 @@ def add_transposed(values: Values, starts: Starts, widths: Indices, vector: Vect
                 add_scaled(out, starts[band, row], vector[row], load(values, (band * rows + row) * LANES))
             else:  # a load that overlaps part of a recent store has to wait for it
                 out[starts[band, row]] += vector[row] * values[band, row, 0]
+
+
+@kernel
+def add_binned(values: Values, starts: Starts, score: Vector, weight: Vector, out: Matrix) -> None:
+    bands, rows = starts.shape
+    for row in range(rows):
+        for band in range(bands):
+            value, column = values[band, row, 0], starts[band, row]
+            out[0, column] += value * score[row]
+            out[1, column] += value**2 * weight[row]
+            out[2, column] += (value * score[row]) ** 2
+
+
+@kernel
+def scatter(values: Values, starts: Starts, widths: Indices, out: Matrix) -> None:
+    """out += X"""
+    for block in range(0, len(out), 8):  # a few rows at a time keep both sides in cache
+        for band in range(len(widths)):
+            for row in range(block, min(block + 8, len(out))):
+                for lane in range(widths[band]):
+                    out[row, starts[band, row] + lane] += values[band, row, lane]
 
 
 @kernel

@@ -129,15 +129,9 @@ class Polynomials(Record):
         return _widths(self.size)
 
     def fill(self, columns: Sequence[Vector], first: int, values: Values, starts: Starts) -> None:
-        full, extra = divmod(self.size, LANES)
-        values[:full] = 1
-        for lane in range(extra):
-            values[full, :, lane] = 1
-        for band in range(len(starts)):
-            starts[band] = first + band * LANES
-        for factor in self.factors:
-            x = columns[factor.variable]
-            kernels.polynomial_bands(x, factor.centre, factor.shifts_and_norms, factor.degrees, values)
+        for index, own in enumerate(self.factors):
+            x = columns[own.variable]
+            kernels.polynomial_bands(x, own.centre, own.shifts_and_norms, own.degrees, not index, first, values, starts)
 
     def closed_form(self, coefficients: Iterable[Form] | Vector) -> Form:
         columns = ([form for each in self.factors for form in each.over_roots(column)] for column in range(self.size))

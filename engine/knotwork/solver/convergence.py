@@ -11,7 +11,7 @@ from knotwork.support.records import Vector
 
 _SETTLED_WITH_SMOOTHS = 1e-5  # three thousandths of a standard error; the smoothness is not known more closely
 _SETTLED = 1e-13  # R's answers to six digits
-_SETTLED_ENOUGH_TO_START = 0.05
+_SETTLED_ENOUGH_TO_START = 0.5  # a sample errs by one for each edf
 _WILD = 2  # on the link scale
 
 

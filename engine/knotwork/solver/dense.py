@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal, Self
 
 import numpy as np
@@ -47,13 +48,12 @@ class DenseInformation:
 
     def aliased(self, candidates: Mask) -> Mask:
         """As in R, the later column is the one to go."""
-        candidates, given = candidates.copy(), candidates
+        given = candidates
         while True:
             aliased, least = self._explained(candidates)
-            kept = np.flatnonzero(candidates & ~aliased)
-            if least > _SUSPECT or not (lost := self._lost_in_rounding(kept)).size:
-                return np.asarray(aliased | (given & ~candidates))
-            candidates[lost[0]] = False
+            if least > _SUSPECT or not (lost := self._lost_in_rounding(np.flatnonzero(candidates & ~aliased))).size:
+                return aliased if candidates is given else aliased | (given & ~candidates)
+            candidates = candidates & (np.arange(len(given)) != lost[0])
 
     def _lost_in_rounding(self, own: Indices) -> Indices:
         """Where a column is a small difference of earlier ones, as a month's is of a date and its day, rounding leaves
@@ -66,14 +66,15 @@ class DenseInformation:
         """The columns that earlier ones explain, and the least share that is left of any other."""
         lengths, least = np.sqrt(self.diagonal()), 1.0
         aliased: Mask = candidates & (lengths == 0)
-        remaining = np.flatnonzero(candidates & ~aliased)
-        unexplained = (self.matrix / lengths / lengths[:, None]).take(remaining, 0).take(remaining, 1)
+        [remaining] = (candidates ^ aliased).nonzero()
+        lengths = lengths[remaining]
+        unexplained = self.matrix.take(remaining, 0).take(remaining, 1) / lengths / lengths[:, None]
         while remaining.size:
             check_in()
             factor, failed = lapack.dpotrf(unexplained, lower=True)
-            sound = factor.diagonal()[: failed - 1 if failed else None] ** 2 > _ALIASED
-            first = int(np.argmin(np.append(sound, False)))
-            least = (factor.diagonal()[:first] ** 2).min(initial=least)
+            pivots = factor.diagonal()[: failed - 1 if failed else None].tolist()
+            sound = list(takewhile(lambda share: share > _ALIASED, (pivot * pivot for pivot in pivots)))
+            first, least = len(sound), min([least, *sound])
             if first == len(remaining):
                 break
             aliased[remaining[first]] = True
@@ -119,21 +120,21 @@ class DenseFactor:
         return np.arange(len(self.lower))
 
     def covariance(self, own: Indices | None = None) -> Matrix:
-        return self._covariance if own is None else self._covariance[np.ix_(own, own)]
+        return self._covariance if own is None else self._covariance[own[:, None], own]
 
     def stored(self, aliased: Mask, root: Matrix | None = None) -> "DenseRoot":
         return DenseRoot.of((self._inverse if root is None else root) * ~aliased)
 
-    @property
+    @cached_property
     def _inverse(self) -> Matrix:
         return np.asarray(lapack.dtrtri(self.lower, lower=True)[0])
 
     @cached_property
     def _covariance(self) -> Matrix:
-        lower = np.asarray(lapack.dlauum(self._inverse, lower=True, overwrite_c=True)[0])
-        whole = lower.T + lower
-        np.fill_diagonal(whole, lower.diagonal())
-        return np.ascontiguousarray(whole)
+        lower = np.asarray(lapack.dlauum(self._inverse, lower=True)[0])
+        whole: Matrix = np.add(lower.T, lower, order="C")
+        whole.ravel()[:: len(whole) + 1] /= 2
+        return whole
 
     @property
     def _rooted(self) -> Matrix:
@@ -167,7 +168,7 @@ class DenseRoot(StoredFactor):
         return vectors @ self._covariance
 
     def covariance(self, own: Indices | None = None) -> Matrix:
-        return self._covariance if own is None else self._covariance[np.ix_(own, own)]
+        return self._covariance if own is None else self._covariance[own[:, None], own]
 
     def paired(self, left: Sparse, right: Sparse) -> Vector:
         return np.asarray((left @ self._covariance * right.toarray()).sum(axis=1))

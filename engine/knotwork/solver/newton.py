@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from knotwork.support.parallel import kernel
 from knotwork.support.records import Matrix, Vector
 
-_LONGEST_STEP = 5.0
+_LONGEST_STEP, _SHORT = 5.0, 0.1
 _MOST_STEPS = 200
 _FLAT = 2e-4  # a slope this small, in log-likelihood per log lambda, moves the edf by about as little
 _STEEP = 10  # past this curvature, as with many groups, it is the step that need be small, and not the slope
@@ -40,7 +40,10 @@ def minimise(
         value, (gradient, is_flat) = here.value, _slopes_to_follow(point, low, high, here.gradient, here.hessian)
         if is_flat:
             return point, True
-        for trial in _trials(newton_step(gradient, here.hessian, _LONGEST_STEP), gradient):
+        step = newton_step(gradient, here.hessian, _LONGEST_STEP)
+        if _is_the_last(step, gradient, here.hessian):
+            return np.minimum(np.maximum(point + step, low), high), True
+        for trial in _trials(step, gradient):
             candidate = np.minimum(np.maximum(point + trial, low), high)
             if (here := criterion(candidate)).value < value:
                 break
@@ -71,6 +74,15 @@ def _slopes_to_follow(
         if (point[i] > low[i] if gradient[i] > 0 else point[i] < high[i]) and steepness > _FLAT / 100:
             slopes[i], is_flat = gradient[i], is_flat and steepness <= _FLAT
     return slopes, is_flat
+
+
+@kernel
+def _is_the_last(step: Vector, gradient: Vector, hessian: Matrix) -> bool:
+    """Whether a step needs no check. A short one leaves a slope of about half its length times the one before."""
+    for i in range(len(step)):
+        if gradient[i] and not (abs(step[i]) < _SHORT and abs(step[i] * gradient[i]) < _FLAT / 2 and hessian[i, i] > 0):
+            return False
+    return True
 
 
 @kernel

@@ -59,7 +59,7 @@ def cubic_spline(
 
 
 def require_comparable_gaps(knots: Vector, variable: Variable, label: str, least: float = _LEAST_GAP) -> None:
-    if np.diff(knots).min() / (knots[-1] - knots[0]) < least:
+    if (knots[1:] - knots[:-1]).min() / (knots[-1] - knots[0]) < least:
         raise DataError(
             f"{subject_of(variable.node)} spans too many orders of magnitude for {label}. Take its logarithm."
         )
@@ -120,28 +120,36 @@ def curve_modes(spline: Spline) -> tuple[Matrix, Vector]:
     """
     system, root = _interpolation(spline.breaks, *spline.derivatives(), spline.ends == "periodic")
     ends = system[-2:] if spline.ends != "periodic" else np.vstack([system[0] - system[-3], system[-2:]])
-    places = (spline.breaks - spline.breaks[0]) / (spline.breaks[-1] - spline.breaks[0])
-    greville = np.convolve(np.concatenate(([0, 0], places, [1, 1])), np.full(3, 1 / 3), "valid")  # the line's
-    free = _constant_and_line(greville, spline)
-    rough = complement(np.column_stack([free, ends.T]))
+    free = _constant_and_line(_greville(spline.breaks), spline.ends == "periodic")
+    rough = complement(np.concatenate([free, ends.T], axis=1))
     vectors, values = eigenvectors(root @ rough, rough.shape[1])
-    return np.hstack([free, rough @ vectors]), np.append(np.zeros(free.shape[1]), values)
+    return np.concatenate([free, rough @ vectors], axis=1), np.concatenate([np.zeros(free.shape[1]), values])
+
+
+@kernel
+def _greville(breaks: Vector) -> Vector:
+    """The B-spline coefficients of the line from 0 to 1. Each is the mean of three neighbouring knots."""
+    line = np.zeros(len(breaks) + 2)
+    for column in range(len(line)):
+        for knot in range(column - 2, column + 1):
+            line[column] += (breaks[min(max(knot, 0), len(breaks) - 1)] - breaks[0]) / (breaks[-1] - breaks[0]) / 3
+    return line
 
 
 def margin_modes(spline: Spline) -> tuple[Matrix, Vector]:
     """Orthonormal in their values at the knots instead, since a tensor's penalties sum over those, as mgcv's do."""
     coefficients, root = cardinal_basis(spline)
-    free = _constant_and_line(spline.breaks[: root.shape[1]] - spline.breaks[0], spline)
+    free = _constant_and_line(spline.breaks[: root.shape[1]] - spline.breaks[0], spline.ends == "periodic")
     vectors, values = eigenvectors(root, root.shape[1] - free.shape[1])
     return coefficients @ np.hstack([free, vectors]), np.append(np.zeros(free.shape[1]), values)
 
 
-def _constant_and_line(line: Vector, spline: Spline) -> Matrix:
+def _constant_and_line(line: Vector, is_cycle: bool) -> Matrix:
     """Orthonormal. A cycle has no line."""
-    line = line / line[-1]
+    free, line = np.empty((len(line), 2)), line / line[-1]
     line -= line.sum() / len(line)
-    free = np.column_stack([np.full(len(line), len(line) ** -0.5), line / math.sqrt(line @ line)])
-    return free[:, : 1 if spline.ends == "periodic" else 2]
+    free[:, 0], free[:, 1] = len(line) ** -0.5, line / math.sqrt(line @ line)
+    return free[:, : 2 - is_cycle]
 
 
 def centred_modes(spline: Spline, means: Vector) -> tuple[Matrix, Vector]:

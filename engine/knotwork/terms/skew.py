@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from knotwork.design.axes import Asinh, along, back_from
 from knotwork.design.bands import Banded, BandedBasis
@@ -29,6 +30,7 @@ _CLEAR_GAIN = 10  # in twice the log-likelihood
 _BINS, _FEWEST_BINS = 256, 8
 _MOST_SLICES = 12
 _KNOTS = 20, 60
+_ROUGHNESSES = np.geomspace(1e-3, 1e30, 150)[:, None]  # the largest s² over each λ that is tried
 
 
 class _Means(NamedTuple):
@@ -161,12 +163,13 @@ def _misfit(means: _Means, axis: Asinh | None, knots: int) -> float:
     spline = Spline(variable=0, breaks=np.unique(blended_quantiles(x, min(knots, len(x)))), ends="straight")
     modes, roughness = curve_modes(spline)
     columns = roots[:, None] * (BandedBasis([[spline]]).dense([x], len(x)) @ modes)
-    line, rest = np.linalg.qr(columns[:, :2])[0], np.column_stack([roots * means.y, columns[:, 2:]])
+    line = lapack.dorgqr(*lapack.dgeqrf(columns[:, :2])[:2])[0]
+    rest = np.column_stack([roots * means.y, columns[:, 2:]])
     rest = rest - line @ (line.T @ rest)
     residuals, curves = rest[:, 0], rest[:, 1:] / np.sqrt(roughness[2:])
     if not np.isfinite(curves).all() or not 0 < (total := residuals @ residuals) < np.inf:
         return np.inf
     directions, sizes, _ = np.linalg.svd(curves, full_matrices=False)
-    ratios = (sizes / sizes[0]) ** 2 * np.geomspace(1e-3, 1e30, 150)[:, None]
+    ratios = (sizes / sizes[0]) ** 2 * _ROUGHNESSES
     squares = np.maximum(total - ratios / (1 + ratios) @ (residuals @ directions) ** 2, 1e-12 * total)
     return float(np.min((len(x) - 2) * np.log(squares) + np.log1p(ratios).sum(axis=1)))

@@ -46,8 +46,7 @@ def basis_needs(
         [_bins(spline, sample, _side(len(t.splines), len(rows) / t.copies)) for spline in t.splines] for t in terms
     ]
     bins = BandedBasis([(*term.margins[: -len(grid)], *grid) for term, grid in zip(terms, grids, strict=True)])
-    totals = rows.total(design.basis, partial(_binned_scores, bins, family, design.banded(coefficients)))
-    sums = np.array(list(map(bins.total, totals)))
+    [sums] = rows.total(design.basis, partial(_binned_scores, bins, family, design.banded(coefficients)))
     needs = []
     for term, grid, place in zip(terms, grids, bins.places, strict=True):
         own = sums[:, place].reshape(3, -1, *(each.size for each in grid))
@@ -75,17 +74,14 @@ def _bins(spline: Spline, sample: Frame, count: int) -> Spline:
     return Spline(variable=spline.variable, breaks=breaks, degree=0, asinh=spline.asinh)
 
 
-def _binned_scores(
-    bins: BandedBasis, family: Family, coefficients: Banded, chunks: Iterable[Chunk]
-) -> tuple[Banded, ...]:
-    scores, information, squares = bins.zeros(), bins.zeros(), bins.zeros()
+def _binned_scores(bins: BandedBasis, family: Family, coefficients: Banded, chunks: Iterable[Chunk]) -> tuple[Matrix]:
+    """Each bin's score, its information, and the sum of its rows' squared scores."""
+    sums, binned = np.zeros((3, bins.size)), None
     for chunk in chunks:
         losses = family.losses(chunk.y, chunk.weights, chunk.bands.times(coefficients, chunk.offset), expected=True)
-        squared = (binned := bins.bands(chunk.columns, len(chunk.y))).squared()
-        binned.add_transposed(losses.score, scores)
-        squared.add_transposed(losses.weight, information)
-        squared.add_transposed(losses.score**2, squares)
-    return scores, information, squares
+        binned = bins.bands(chunk.columns, len(chunk.y), binned)
+        binned.add_binned(losses.score, losses.weight, sums)
+    return (sums,)
 
 
 def _need(term: Term, is_scattered: bool, scores: Matrix, information: Matrix, squares: Matrix) -> Need:
