@@ -77,6 +77,25 @@ def test_a_level_for_each_row_is_flagged_only_beside_an_estimated_scale():
     assert not gam("count ~ x + (1 | row)", rows, family="poisson").warnings
 
 
+@pytest.mark.parametrize(
+    ("formula", "known"),
+    [
+        ("y ~ factor(g) + (1 | g)", [False]),
+        ("y ~ factor(g) + x + (1 + x | g)", [False, True]),
+        ("y ~ (1 | g) + (1 | twin) + (1 | h)", [False, False, True]),
+        ("y ~ odd + (1 + odd | g)", [True, False]),
+    ],
+)
+def test_a_variance_that_is_not_identified_has_no_interval_and_no_test(formula, known, solver):
+    model = gam(formula, ROWS.with_columns(twin=-pl.col("g"), odd=pl.col("g") % 2))
+    summary = model.summary()
+    assert [warning.code for warning in model.warnings] == ["not_identified"]
+    assert [own.upper is not None for own in summary.variances] == known
+    assert all(own.lower < own.sd < own.upper < 2 * own.sd for own in summary.variances if own.upper)
+    assert summary.smooths[0].p_value is None
+    assert all(own.estimate is None for own in summary.correlations)
+
+
 @pytest.mark.parametrize("formula", ["y ~ x + (1 | h)", "y ~ x + (x | h)"])
 def test_a_response_that_is_constant_in_each_group_is_flagged(formula):
     assert "no_noise" in [warning.code for warning in gam(formula, ROWS.with_columns(y=pl.col("h").sin())).warnings]
@@ -120,6 +139,18 @@ def test_an_arrow_gives_the_answers_of_the_whole_matrix(formula, family, monkeyp
         found.append([result.prediction, result.se, covariance, deviations, model.metrics.aic, estimator.reference_df])
     for dense, eliminated in zip(*found, strict=True):
         assert_allclose(eliminated, dense, rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "quasi_poisson"])
+def test_an_arrow_gives_them_under_gcv(family, monkeypatch):
+    found = []
+    for kind in ("dense", "arrow"):
+        use(kind, monkeypatch)
+        model = gam("count ~ s(z, k=6) + x + I(2 * x) + (1 + x || g) + (1 | h)", ROWS, family=family, criterion="gcv")
+        assert model.estimator.information.kind == kind
+        result = model.predict(ROWS, interval="confidence")
+        found.append([*result.prediction, *result.se, model.metrics.edf])
+    assert_allclose(*found, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -204,8 +235,10 @@ def test_levels_do_not_count_against_the_limit_in_memory_or_streamed():
     [slopes] = knotwork.effects(model, options={"slope": "x", "at": {"x": [1.01]}}).effects
     ends = model.predict({"g": [7, 7], "x": [1.01, 1.0101]}).prediction
     assert slopes.estimate[7] == pytest.approx(np.diff(ends) / 1e-4, rel=0.01) and slopes.se[7] > 0
+    by_gcv = knotwork.fit(spec | {"criterion": "gcv"}, rows, limits=Limits(coefficients=100))
+    assert [own.sd for own in by_gcv.summary().variances] == pytest.approx([2, 1], rel=0.1)
     with pytest.raises(LimitError, match="Only the levels of the largest random factor"):
-        knotwork.fit(spec | {"criterion": "gcv"}, rows, limits=Limits(coefficients=100))
+        knotwork.fit(spec | {"formula": "y ~ (1 | g) + (1 | floor(x * 200))"}, rows, limits=Limits(coefficients=100))
 
 
 @pytest.mark.parametrize(

@@ -115,9 +115,8 @@ class BandedBasis:
         """For sums to be added to."""
         if dimensions == 2 and self.size > self._most_dense:
             raise LimitError(
-                f"The model has {self.size:,} coefficients, and the limit is {self._most_dense:,}. The levels of a "
-                "random effect count toward it only with criterion 'gcv', Cox regression, several predictors, or ar1 "
-                "along a series that passes through several levels."
+                f"The model has {self.size:,} coefficients, and the limit is {self._most_dense:,}. The levels of the "
+                "largest random factor count toward it with Cox regression or several predictors."
             )
         return Banded(np.zeros((self.size + _PADDING,) * dimensions))
 

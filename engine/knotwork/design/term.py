@@ -124,6 +124,9 @@ class Term(Record):
 
     def closed_form(self, coefficients: Vector) -> Form:
         """`coefficients` are those of B."""
+        if self.is_random:  # a lookup for each column is far shorter than a formula for each level
+            groups, within = self.margins[: len(self.factors)], self.margins[len(self.factors) :]
+            return _closed_form((*within, *groups), coefficients.reshape(self.copies, -1).T.ravel())
         return _closed_form(self.margins, coefficients)
 
 

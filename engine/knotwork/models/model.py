@@ -40,6 +40,8 @@ from knotwork.support.supervision import reserve
 from knotwork.tables.remembered import remember
 from knotwork.tables.table import Data, Table
 
+_PLAIN = PredictOptions()
+
 
 class Model(Shown, Record):
     """Immutable plain data. `save` and `knotwork.load` keep it in a file; `model_dump` and `Model.load` in a dict."""
@@ -148,9 +150,9 @@ class Model(Shown, Record):
 
         `keep` names columns, such as ids, to copy beside the predictions.
         """
-        if not isinstance(options, PredictOptions | None):
+        if options is not None and not isinstance(options, PredictOptions):
             raise SpecError('Give options by name, as in predict(rows, interval="confidence").')
-        options, table = options or PredictOptions.from_user(fields), Table.of(data)
+        options, table = options or (PredictOptions.from_user(fields) if fields else _PLAIN), Table.of(data)
         table = with_history(self.needs, table, self.step) if self.step else table
         estimator = self.estimator.of_parameter(options.parameter) if options.parameter else self.estimator
         reserve("predictions", 8 * len(table) * (len(self.variables) * (1 + options.terms) + options.width))

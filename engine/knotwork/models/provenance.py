@@ -1,7 +1,7 @@
 """What a model records of its training rows as a whole: their fingerprint, and the share of each level."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from hashlib import blake2b
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ from knotwork.frames.frame import usable_rows, weights_in
 from knotwork.frames.needs import Needs
 from knotwork.frames.variables import Variable
 from knotwork.methods.results import Input
-from knotwork.support.parallel import kernel
+from knotwork.support.parallel import kernel, thread_map
 from knotwork.support.records import Record, Vector, read_only
 from knotwork.support.run import Run
 from knotwork.tables.column import Kind
@@ -26,6 +26,7 @@ Tags = Annotated[
 ]
 LevelShares = tuple[tuple[Annotated[float, Field(ge=0, le=1)], ...], ...]
 _Hashes = NDArray[np.uint64]
+_BLOCK = 50_000  # rows, whose hashes stay in cache
 
 
 class Provenance(Record):
@@ -45,8 +46,9 @@ def survey(
     """In one pass, the fingerprint, and each variable's levels' shares of the weight. A random effect needs none."""
     kinds = {each.name: each.type for each in inputs if each.type in ("category", "number")}
     hashes, weights = zip(*stream.each(partial(_sums, needs, kinds, variables), needs.columns, run), strict=True)
-    totals = (np.sum(parts, axis=0) for parts in zip(*weights, strict=True))
-    return f"{sum(hashes) % 2**64:016x}", tuple(tuple((each / each.sum()).tolist()) for each in totals)
+    totals = (reduce(np.add, parts) for parts in zip(*weights, strict=True))
+    shares = tuple(tuple((each / each.sum()).tolist()) if len(each) else () for each in totals)
+    return f"{sum(hashes) % 2**64:016x}", shares
 
 
 def _sums(
@@ -54,13 +56,21 @@ def _sums(
 ) -> tuple[int, list[Any]]:
     """The fingerprint is a sum of the rows' hashes, so parts add up in any order."""
     table = usable_rows(needs.required, needs.weights, table)[0]
-    hashes = np.zeros(len(table), np.uint64)
-    for name in sorted(needs.columns):
-        column = table[name].read_as(kinds.get(name))
-        labels = np.array(list(map(_number_for, column.levels)), float)
-        _mix_in(hashes, read_only(column.values), labels, np.uint64(_number_for(name)))
+    columns = {name: table[name].read_as(kinds.get(name)) for name in sorted(needs.columns)}
+    coded = [
+        (read_only(column.values), np.array(list(map(_number_for, column.levels)), float), np.uint64(_number_for(name)))
+        for name, column in columns.items()
+    ]
+
+    def total(part: slice) -> int:
+        hashes = np.zeros(part.stop - part.start, np.uint64)
+        for values, labels, salt in coded:
+            _mix_in(hashes, values[part], labels, salt)
+        return int(hashes.sum())
+
+    parts = [slice(start, min(start + _BLOCK, len(table))) for start in range(0, len(table), _BLOCK)]
     weights = None if needs.weights is None else weights_in(table, needs.weights)
-    return int(hashes.sum()), [
+    return sum(thread_map(total, parts)), [
         np.bincount(v.read(table).astype(np.intp), weights, len(v.levels))
         if v.levels and v.role != "random"
         else np.empty(0)

@@ -64,7 +64,7 @@ class Sensitivity:
     def trace(self) -> float:
         """In the step before. If the information has all grown since, this scales it back."""
         if self.uses_gcv:
-            return float(self.quadratic.information.times(self.matrix).trace())
+            return float(self.factor.frequentist_traces(self.factor.penalty.diagonal[None])[0][0])
         return float(self.factor.edf @ ~self.aliased)
 
     @cached_property

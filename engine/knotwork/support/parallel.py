@@ -116,7 +116,8 @@ def thread_map(task: Callable[[_Item], _Result], items: Sequence[_Item]) -> list
 
 def shares(rows: int, least: int) -> list[slice]:
     """Split `rows` into one slice per core, or into fewer if a slice would hold under `least`."""
-    count = max(1, min(CORES, rows // least))
+    if (count := min(CORES, rows // least)) < 2:
+        return [slice(0, rows)]
     return [slice(*ends) for ends in pairwise(rows * share // count for share in range(count + 1))]
 
 

@@ -16,7 +16,7 @@ Kind = Literal["number", "boolean", "date", "category"]
 _BYTES_PER_LEVEL = 200  # a Python string, and its places in the lists and dicts that it passes through
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # frozen, it would add a tenth to the time of predicting one row
 class Column:
     values: Vector
     """NaN where missing. A boolean is 0 or 1, a date is in days, and a category is an index into `levels`."""

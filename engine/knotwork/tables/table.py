@@ -39,11 +39,13 @@ class Table:
     def of(cls, data: Data, first_row: int = 1) -> "Table":
         if isinstance(data, Table):
             return data
-        if isinstance(data, list | tuple):
-            if not all(isinstance(record, Mapping) for record in data):
-                raise DataError('Each record must be an object, such as {"age": 30}.')
-            names = list(dict.fromkeys(name for record in data for name in record))
-            return cls(names, len(data), lambda name: column_of(name, [r.get(name) for r in data]), first_row)
+        if isinstance(data, (list, tuple)):
+            cells: dict[str, Any] = {}
+            for record in data:
+                if not isinstance(record, (dict, Mapping)):  # the first is much quicker to check
+                    raise DataError('Each record must be an object, such as {"age": 30}.')
+                cells.update(record)
+            return cls(list(cells), len(data), lambda name: column_of(name, [r.get(name) for r in data]), first_row)
         if isinstance(data, Mapping):
             return cls(list(data), _common_length(data), lambda name: column_of(name, data[name]), first_row)
         if hasattr(data, "columns"):
@@ -66,7 +68,8 @@ class Table:
                 raise no_such_column(name, self.names)
             reserve(f"column {name}", 16 * self._length)
             column = self._read(name)
-            reserve_levels(name, len(column.levels))
+            if column.levels:
+                reserve_levels(name, len(column.levels))
             self._columns[name] = column
         return self._columns[name]
 

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import lapack
 
 from knotwork.design.design import Design
 from knotwork.design.passes import FrameRows, unweighted_gram
@@ -47,15 +47,15 @@ def concurvity(design: Design, coefficients: Vector, frame: Frame) -> Iterator[C
     lengths, places = np.sqrt(gram.diagonal()[kept]), np.flatnonzero(kept)
     gram = gram[np.ix_(kept, kept)] / np.outer(lengths, lengths)
     gram[np.diag_indices_from(gram)] += 1e-10  # columns may repeat each other exactly
-    inverse = cho_solve((cholesky(gram), True), np.eye(len(gram)))
+    inverse = lapack.dtrtri(cholesky(gram), lower=True)[0]
     for smooth in curves:
         check_in()
         if not (own := np.flatnonzero((smooth.place.start <= places) & (places < smooth.place.stop))).size:
             continue
-        # In coordinates where the smooth's own columns are orthonormal, `inflation` inverts what the others leave.
+        # In coordinates where the smooth's own columns are orthonormal, its block of the inverse inverts what the
+        # others leave. Taking that block's root keeps the digits that squaring would lose.
         root = cholesky(gram[np.ix_(own, own)])
-        inflation = root.T @ inverse[np.ix_(own, own)] @ root
+        _, factors, directions = np.linalg.svd(inverse[:, own] @ root, full_matrices=False)
         curve = root.T @ (coefficients[places[own]] * lengths[own])
-        factors, directions = np.linalg.eigh(inflation)
-        shares, sizes = 1 - 1 / np.maximum(factors, 1), (curve @ directions) ** 2
+        shares, sizes = 1 - 1 / np.maximum(factors**2, 1), (directions @ curve) ** 2
         yield Concurvity(term=smooth.label, observed=sizes @ shares / sizes.sum(), worst=shares.max())

@@ -74,7 +74,7 @@ def construct(
     sums = rows.total(basis, partial(initial_sums, basis, family, site.frame.response.mean))
     for each, place in zip(drafts, basis.places[len(terms) :], strict=True):
         terms.append(each.finished(basis.total(sums.columns)[place] / len(rows), {term.label for term in terms}))
-    design = Design(terms, basis) if spec.uses_gcv else design_for(terms, basis, len(rows))
+    design = design_for(terms, basis, len(rows))
     if pooled:
         _check_levels(design, run.limits.coefficients)
     mean = _mean_response(site.frame.response, family, sums)
@@ -108,8 +108,8 @@ def _check_levels(design: Design, most: int) -> None:
         largest = max(design.head.terms, key=lambda term: term.size)
         raise LimitError(
             f"The model needs {columns:,} coefficients, {largest.size:,} of them in {largest.label}, and the limit is "
-            f"{most:,}. Only the levels of the largest random factor are free of it, under criterion 'reml' and "
-            "beside an intercept or another term."
+            f"{most:,}. Only the levels of the largest random factor are free of it, beside an intercept or "
+            "another term."
         )
     check_size(columns, most)
 
@@ -131,10 +131,15 @@ def _mean_response(response: Variable, family: Family, sums: InitialSums) -> flo
     return mean
 
 
+def shaped_solver(design: Design) -> CoefficientSolver:
+    """It keeps to any shapes that the smooths are to have."""
+    shaped = [(s.label, s.place, own) for s in design.smooths if (own := s.term.inequalities) is not None]
+    return Inequalities(shaped) if shaped else CoefficientSolver()
+
+
 def _solver(spec: AdditiveSpec, glm: Glm, parametric: Parametric, sums: InitialSums) -> CoefficientSolver:
     if not spec.penalty:
-        shaped = [(s.label, s.place, own) for s in glm.design.smooths if (own := s.term.inequalities) is not None]
-        return Inequalities(shaped) if shaped else CoefficientSolver()
+        return shaped_solver(glm.design)
     if not formula_of(spec).has_intercept:
         raise SpecError("penalty shrinks the fit toward a free intercept. Remove the penalty, or keep the intercept.")
     centre = parametric.constant * (glm.mean - sums.offset / sums.weight)

@@ -18,7 +18,7 @@ from knotwork.methods.additive.error_structure import with_errors
 from knotwork.methods.additive.estimator import Additive, Predictor
 from knotwork.methods.additive.metrics import errors_of, measure, under_ar1
 from knotwork.methods.additive.quantiles import quantile_fit
-from knotwork.methods.additive.random_terms import random_terms
+from knotwork.methods.additive.random_terms import random_terms, variance_notices
 from knotwork.methods.additive.sandwich import clustered
 from knotwork.methods.estimator import Fitted
 from knotwork.objectives.glm import Glm
@@ -105,6 +105,7 @@ def fit_additive(spec: AdditiveSpec, description: Description, run: Run) -> Fitt
         estimator = estimator.model_copy(update={"quantile_fits": fits})
     converged = estimate.converged and all(each.estimate.converged for each in quantiles)
     warnings = parametric.warnings + reporting.warnings(design, estimate, errors, table, converged) + notices
+    warnings += variance_notices(design, estimate, estimator.random)
     fitted = Fitted(estimator, metrics, reporting.filled_in(chosen, design, drafts, frame.variables), warnings)
     return clustered(fitted, spec.cluster, estimate, description, run)
 

@@ -93,17 +93,6 @@ def warnings(
             "and their standard errors mean nothing. Use fewer terms, merge rare levels, or shrink a category's "
             "levels with re() in a gam."
         )
-    if glm.family.estimates_scale:
-        for term in (t for t in design.terms if t.is_random and len(t.margins) == 1 and t.copies >= glm.size):
-            messages["one_row_per_level"] = (
-                f"Each level of {term.label} has one row, so its variance cannot be told from the noise's, and its "
-                "test means nothing. Leave the term out."
-            )
-    for term in (design.terms[each.term] for each in design.penalties.random if estimate.smoothness.is_unbounded(each)):
-        messages["no_noise"] = (
-            f"The levels of {term.label} differ over 10,000 times more than the rows within them, so its variance is "
-            "understated. If the response is the same throughout each group, fit one row for each."
-        )
     aliased = aliased_notice(design, estimate.aliased, [table.names[index] for index in table.aliased])
     return (
         aliased

@@ -36,9 +36,12 @@ def tests_of(
         tests = zip(smooths, _tests_among(smooths, *among, residual_df, robust), strict=True)
         curves = {(id(smooth.term), smooth.label): test for smooth, test in tests}
     noise_dfs = {id(design.terms[each.term]): each.noise_df for each in random if len(random) > 1}
+    unknown = [id(design.terms[each.term]) for each in random if not each.is_identified]
     for smooth in design.smooths:
         check_in()
-        if smooth.term.is_pooled:  # a group's own scores add up to nothing, so no sandwich serves it
+        if id(smooth.term) in unknown:
+            yield {}
+        elif smooth.term.is_pooled:  # a group's own scores add up to nothing, so no sandwich serves it
             df = min(filter(None, (residual_df, noise_dfs.get(id(smooth.term)))), default=None)
             yield _fields(test_levels(smooth, standard, information, penalty, df), residual_df)
         else:
