@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match, Route
+from starlette.types import ASGIApp
 
 from knotwork_service.problems import problem_response
 from knotwork_service.routes import ROUTERS, examples, fit, predict
@@ -22,6 +23,7 @@ from knotwork_service.web.openapi import complete
 from knotwork_service.web.services import Services
 
 _EXPOSED = ["Location", "Retry-After", "Content-Disposition", "Knotwork-Model", "Knotwork-Warnings", "X-Request-Id"]
+_BUSIEST = [*fit.router.routes, *predict.router.routes]
 _REPEATABLE = ("at", "against", "base", "cuts")
 _DESCRIPTION = """Splines, GAMs, LOESS and regression trees, with R's answers.
 
@@ -33,11 +35,11 @@ def create_app(services: Services) -> FastAPI:
     """The app closes `services` when it shuts down."""
     app = bare_app()
     app.state.services, app.state.monitor = services, Monitor()
-    app.add_middleware(Gate, services, app.state.monitor, [*fit.router.routes, *predict.router.routes])
+    # Added as middleware, the gate would lie inside three of FastAPI's own, which a small prediction feels.
+    stack: ASGIApp = Gate(app.build_middleware_stack(), services, app.state.monitor, _BUSIEST)
     if origins := services.settings.allowed_origins:
-        app.add_middleware(
-            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=_EXPOSED
-        )
+        stack = CORSMiddleware(stack, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=_EXPOSED)
+    app.middleware_stack = stack
     return app
 
 
@@ -53,7 +55,7 @@ def bare_app() -> FastAPI:
         static_url="/static/swagger",
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
-        exception_handlers={HTTPException: _as_problem, RequestValidationError: _as_problem},
+        exception_handlers={HTTPException: _as_problem, RequestValidationError: _as_problem, Exception: _to_the_gate},
         dependencies=[Depends(_no_field_twice)],
         lifespan=_lifespan,
     )
@@ -76,6 +78,11 @@ async def _as_problem(request: Request, error: Exception) -> Response:
         if own:
             response.headers["Allow"] = ", ".join(sorted({method for methods in own for method in methods}))
     return response
+
+
+async def _to_the_gate(request: Request, error: Exception) -> Response:
+    """Or Starlette would answer it, in plain text."""
+    raise error
 
 
 @asynccontextmanager

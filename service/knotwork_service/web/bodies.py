@@ -2,7 +2,7 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
@@ -11,6 +11,7 @@ from pathlib import PureWindowsPath
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 from starlette.formparsers import MultiPartParser
+from starlette.requests import ClientDisconnect
 
 from knotwork import DataError
 from knotwork_service.errors import Malformed, TooLarge, Unsupported
@@ -110,30 +111,39 @@ async def _chunks(request: Request, services: Services, copies: int) -> AsyncGen
     encoding, most = header(request, b"content-encoding").lower() or "identity", services.settings.max_body_bytes
     if encoding not in ("identity", "gzip", "x-gzip"):
         raise Unsupported("Content-Encoding must be gzip, or be left out.")
-    size = 0
-    async for chunk in request.stream() if encoding == "identity" else _gunzipped(request.stream()):
-        size += len(chunk)
-        if size > most:
-            raise body_too_large(most)
-        if size > _STEP:
-            claim_of(request).reserve("body", copies * size)
-        yield chunk
-
-
-async def _gunzipped(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
-    member = zlib.decompressobj(_GZIP)
-    try:
-        async for chunk in chunks:
-            while chunk:
-                member = zlib.decompressobj(_GZIP) if member.eof else member  # files may be joined end to end
-                yield member.decompress(chunk, _STEP)
-                chunk = member.unused_data if member.eof else member.unconsumed_tail
+    size, has_more, gzip = 0, True, None if encoding == "identity" else _Gzip()
+    while has_more:
+        if (message := await request.receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        received, has_more = message.get("body", b""), message.get("more_body", False)
+        for chunk in gzip.unpack(received, has_more) if gzip else (received,):
+            size += len(chunk)
+            if size > most:
+                raise body_too_large(most)
+            if size > _STEP:
+                claim_of(request).reserve("body", copies * size)
+            yield chunk
+            if gzip:
                 await asyncio.sleep(0)
-        yield member.flush()
-        if not member.eof:
-            raise zlib.error("it is cut short")
-    except zlib.error as error:
-        raise Malformed(f"Content-Encoding says gzip, but the body is not: {error}.") from None
+
+
+class _Gzip:
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(_GZIP)
+
+    def unpack(self, packed: bytes, has_more: bool) -> Iterator[bytes]:
+        try:
+            while packed:
+                if self._member.eof:  # files may be joined end to end
+                    self._member = zlib.decompressobj(_GZIP)
+                yield self._member.decompress(packed, _STEP)
+                packed = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
+            if not has_more:
+                yield self._member.flush()
+                if not self._member.eof:
+                    raise zlib.error("it is cut short")
+        except zlib.error as error:
+            raise Malformed(f"Content-Encoding says gzip, but the body is not: {error}.") from None
 
 
 @lru_cache(maxsize=16)
