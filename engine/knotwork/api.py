@@ -15,7 +15,7 @@ from knotwork.inference import all_residuals, basis_matrix
 from knotwork.inference.evaluation import measures
 from knotwork.inference.evaluation.results import Evaluation
 from knotwork.models.model import Model
-from knotwork.models.provenance import Provenance, survey
+from knotwork.models.provenance import Provenance
 from knotwork.selection import comparison
 from knotwork.selection.automatic import fit_choosing
 from knotwork.selection.options import CompareOptions, Folding
@@ -46,15 +46,13 @@ def fit(
     A complexity that is left out is chosen by cross-validation. With `keep_rows`, the model remembers the columns
     that it used, for its plots. They are never saved or pickled with it.
     """
-    provenance = Provenance.from_user({"tags": tags or {}})
+    tags = tags and Provenance.from_user({"tags": tags}).tags  # so that a bad one is refused before the work
     with watched(progress, "Fitting") as report, (run := Run(report, limits or Limits())).started():
         given, rows = read_spec(spelled_out(spec, fields)), Stream.of(data)
         given.check_limits(run.limits)
         stream = with_histories([needs_of(given := given.on_rows(rows, run))], rows, run)
-        model = fit_choosing(given, stream, run.part(0, 1.05))
-        fingerprint, shares = survey(model.needs, model.inputs, model.variables, stream, run.part(20, 21))
-    provenance = provenance.model_copy(update={"fingerprint": fingerprint})
-    model = model.model_copy(update={"provenance": provenance, "level_shares": shares})
+        model = fit_choosing(given, stream, run)
+    model = model.labelled(tags=tags) if tags else model
     return remember(model, snapshot(rows, model.needs.given)) if keep_rows else model
 
 

@@ -145,7 +145,8 @@ class BandedBasis:
         """`used` ones are overwritten if they have as many rows, since fresh memory is slow."""
         bands = used if used and used.starts.shape[1] == rows else _blank(self.widths, rows)
         for margins, place, own in zip(self.blocks, self.places, self.bands_of, strict=True):
-            _fill(margins, columns, place.start, bands.values[own], bands.starts[own])
+            if margins or bands is not used:  # an intercept stays as it was
+                _fill(margins, columns, place.start, bands.values[own], bands.starts[own])
         return bands
 
     def sparse(self, columns: Sequence[Vector], rows: int) -> Sparse:

@@ -16,6 +16,7 @@ import numpy as np
 
 from knotwork.expressions.evaluation import as_numbers, evaluate, is_factor, subject_of, unordered
 from knotwork.expressions.syntax import Node
+from knotwork.frames.census import Census
 from knotwork.frames.frame import LARGEST_SAMPLE, Frame, Unusable, prepare, usable_rows
 from knotwork.frames.learning import as_response, learn
 from knotwork.frames.needs import Needs, Use
@@ -40,6 +41,12 @@ class Description:
     """The sample and the witnesses. Its variables and warnings are those of all rows."""
     count: int
     """Of usable rows."""
+    counted: Census | None = None
+    """Of all rows, if the frame is a sample."""
+
+    @property
+    def census(self) -> Census:
+        return self.counted or Census.of(self.needs, self.frame.table)
 
 
 @dataclass(frozen=True)
@@ -95,10 +102,11 @@ def _describe(needs: Needs, stream: Stream, share: float, cuts: dict[Use, Vector
     uses, names, weights = list(needs.all_uses), list(needs.columns), needs.weights
     plain = {use.node.text for use in uses}  # the model also records the columns that appear only in expressions
     uses += [Use(node, "any") for name in needs.predictors if (node := Node("name", name)).text not in plain]
-    tables, unusable, seen = [], Unusable(), list[_Seen]()
-    for table, dropped, more in stream.each(partial(_excerpt, needs, uses, share, cuts), names, run):
+    tables, unusable, seen, census = [], Unusable(), list[_Seen](), None
+    for table, dropped, more, own in stream.each(partial(_excerpt, needs, uses, share, cuts), names, run):
         unusable += dropped
-        if more:
+        if own:
+            census = census + own if census else own
             seen = [old.followed_by(new) for old, new in zip(seen, more, strict=True)] if seen else more
             _refuse_identifiers(uses, seen)
             tables.append(_sample_and_witnesses(table, share, seen))
@@ -115,7 +123,7 @@ def _describe(needs: Needs, stream: Stream, share: float, cuts: dict[Use, Vector
         for v, own in zip((frame.response, *frame.variables), seen, strict=False)
     )
     frame = replace(frame, response=response, variables=tuple(variables), warnings=unusable.warnings)
-    return Description(needs, stream, frame, count)
+    return Description(needs, stream, frame, count, census)
 
 
 def _cuts_of_empty_bins(needs: Needs, frame: Frame) -> dict[Use, Vector]:
@@ -130,12 +138,12 @@ def _cuts_of_empty_bins(needs: Needs, frame: Frame) -> dict[Use, Vector]:
 
 def _excerpt(
     needs: Needs, uses: list[Use], share: float, cuts: Mapping[Use, Vector], table: Table
-) -> tuple[Table, Unusable, list[_Seen]]:
+) -> tuple[Table, Unusable, list[_Seen], Census | None]:
     table, _, unusable = usable_rows(needs.required, needs.weights, table)
     if not needs.takes_labels:
         as_response(evaluate(needs.response, table), needs, table)
     seen = [_see(use, table, cuts.get(use)) for use in uses] if len(table) else []
-    return _sample_and_witnesses(table, share, seen), unusable, seen
+    return _sample_and_witnesses(table, share, seen), unusable, seen, Census.of(needs, table) if seen else None
 
 
 def _see(use: Use, table: Table, cuts: Vector | None) -> _Seen:

@@ -31,8 +31,6 @@ from knotwork.support.errors import DataError, SpecError
 from knotwork.support.run import Run
 from knotwork.tables.stream import Stream
 
-_UNKNOWN = Provenance()
-
 
 def fit_as_given(spec: Spec, stream: Stream, run: Run) -> Model:
     """Fit a spec that leaves nothing to cross-validation."""
@@ -46,7 +44,8 @@ def fit_as_given(spec: Spec, stream: Stream, run: Run) -> Model:
     event = {"event": event_of(frame.response, frame.y)} if spec.distribution.is_chance else None
     return Model.model_construct(  # its parts have just been validated, and defaults would be slow to copy
         importance={},
-        provenance=_UNKNOWN,
+        provenance=Provenance(fingerprint=(census := description.census).fingerprint, tags={}),
+        level_shares=census.shares(frame.variables),
         spec=fitted.spec.model_copy(update=event) if event else fitted.spec,
         inputs=_inputs(description.needs, frame),
         response=frame.response,

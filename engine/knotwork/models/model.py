@@ -28,7 +28,7 @@ from knotwork.models.coverage import Coverage
 from knotwork.models.kept import kept_columns
 from knotwork.models.migrations import upgraded
 from knotwork.models.prediction import Prediction, PredictOptions, read_rows
-from knotwork.models.provenance import LevelShares, Provenance
+from knotwork.models.provenance import Provenance
 from knotwork.models.unseen import LevelAverage
 from knotwork.specs.base import needs_of
 from knotwork.specs.methods import Spec
@@ -63,7 +63,7 @@ class Model(Shown, Record):
     coverage: tuple[Coverage, ...] = ()
     """Of each surface. Models of early releases have none."""
     provenance: Provenance = Provenance()
-    level_shares: LevelShares = ()
+    level_shares: tuple[tuple[Annotated[float, Field(ge=0, le=1)], ...], ...] = ()
     """Of the training rows' weight, for each variable's levels. Models of early releases have none."""
 
     @model_validator(mode="after")
