@@ -114,10 +114,7 @@ class BandedBasis:
     def zeros(self, dimensions: int = 1) -> Banded:
         """For sums to be added to."""
         if dimensions == 2 and self.size > self._most_dense:
-            raise LimitError(
-                f"The model has {self.size:,} coefficients, and the limit is {self._most_dense:,}. The levels of the "
-                "largest random factor count toward it with Cox regression or several predictors."
-            )
+            raise LimitError(f"The model has {self.size:,} coefficients, and the limit is {self._most_dense:,}.")
         return Banded(np.zeros((self.size + _PADDING,) * dimensions))
 
     def banded(self, array: Vector) -> Banded:
