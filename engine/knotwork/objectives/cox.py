@@ -8,7 +8,7 @@ A chunk's last columns are the cells of its rows' times: any start, and the stop
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -16,15 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from knotwork.design.bands import Banded, BandedBasis
-from knotwork.design.cells import add_by_cell, times_by_cell, zeros_by_cell
+from knotwork.design.cells import add_by_cell, add_rows, times_by_cell, zeros_by_cell
 from knotwork.design.design import Design
 from knotwork.design.passes import ChangedRows, Chunk, TrainingRows
 from knotwork.objectives.fixed_df import fixed_df_penalty
-from knotwork.objectives.risk_sets import Exposure, RiskSets, add_risks
+from knotwork.objectives.risk_sets import Exposure, RiskSets, add_by_period, add_risks
 from knotwork.objectives.timeline import Timeline
 from knotwork.solver.dense import DenseInformation
 from knotwork.solver.objective import Objective, Quadratic, Sensitivity
-from knotwork.support.records import Mask, Matrix, Vector, read_only
+from knotwork.support.records import Indices, Mask, Matrix, Vector, read_only
 
 _MEANS = 200_000  # periods × columns
 _CANCELLED = 1e-10
@@ -34,8 +34,23 @@ TOO_FAR_APART = (
 )
 
 
+class ExpectedMeans(NamedTuple):
+    """Tables by period, from which a row finds Σ μ m over the times at which it is at risk."""
+
+    so_far: Matrix
+    means: Matrix
+    of_ties: Matrix
+
+    def add(self, cells: Indices, y: Vector, ends: Sequence[Exposure], out: Matrix) -> None:
+        """out[cell] += that sum, for each row."""
+        add_rows(cells, y * ends[0].risks, self.of_ties, ends[0].periods, out)
+        for end in ends:
+            add_rows(cells, end.risks, self.so_far, end.periods, out)
+            add_rows(cells, -end.missed, self.means, end.periods, out)
+
+
 class RiskMeans(NamedTuple):
-    """The risk sets at some coefficients, and for each period the banded means of the columns."""
+    """The risk sets at some coefficients, and for each period the means of some columns."""
 
     sets: RiskSets
     means: Matrix
@@ -48,10 +63,15 @@ class RiskMeans(NamedTuple):
         periods = self.sets.periods
         return periods.hazard[:, None] * self.means + periods.tilt[:, None] * self.moves
 
+    def expected_means(self) -> ExpectedMeans:
+        of_ties = self.sets.periods.own_tilt[:, None] * self.moves
+        return ExpectedMeans(self.sets.so_far(self.gradients()), self.means, of_ties)
+
 
 @dataclass(frozen=True)
 class CoxQuadratic(Quadratic):
     risk: RiskMeans = field(kw_only=True)
+    """Of the head's banded columns."""
     varies: Mask = field(kw_only=True)
     """Whether a column differs among rows that are at risk together."""
 
@@ -104,7 +124,8 @@ class PartialLikelihood(Objective):
         """The first pass, which gives the deviance."""
         design, shape = self.design, (len(self.timeline), 2 + self.has_starts)
         risks, etas = self.rows.total(design.basis, partial(_risks, shape, design.banded(coefficients)))
-        sets = RiskSets.of(risks, self.events, self.timeline.is_first, self.is_efron, _MEANS // design.basis.size + 1)
+        wanted = _MEANS // max(design.head.basis.size, design.head.size) + 1
+        sets = RiskSets.of(risks, self.events, self.timeline.is_first, self.is_efron, wanted)
         return 2 * (float(sets.periods.log_risks.sum()) - etas), sets
 
     def at(self, coefficients: Vector, sensitivity: Sensitivity | None = None) -> CoxQuadratic | None:
@@ -136,6 +157,12 @@ class PartialLikelihood(Objective):
             varies=varies,
         )
 
+    def means_of(self, risk: RiskMeans) -> RiskMeans:
+        """From those of the head's banded columns to those for its coefficients."""
+        constraint = self.design.head.constraint
+        means, moves = (np.ascontiguousarray(each[:, : constraint.shape[0]] @ constraint) for each in risk[1:])
+        return RiskMeans(risk.sets, means, moves)
+
     def as_poisson(self, coefficients: Vector, sets: RiskSets) -> TrainingRows:
         """The rows, with the logs of their cumulative baseline hazards added to their offsets."""
         return ChangedRows(
@@ -152,7 +179,7 @@ class PartialLikelihood(Objective):
         pulls[:, 0] -= (pulls * risk.means).sum(axis=1)  # the intercept's column carries 2 m'M m
         task = partial(_trace_slopes, exposures, matrix, pulls, sets.so_far(sets.periods.hazard[:, None] * pulls))
         drift, squares = self.rows.total(design.basis, task)
-        by_period = sets.periods.hazard * sets.from_then_on(squares)[:, 0] - squares[:, 1]
+        by_period = sets.at_risk_sums(squares)
         trace = float((sensitivity.matrix * information).sum())
         return design.total(Banded(drift - by_period @ risk.means)) * (sensitivity.trace / trace if trace > 0 else 0)
 
@@ -195,8 +222,7 @@ def _trace_slopes(
         slopes = expected * (forms := bands.quadratic_forms(matrix))
         for periods, risks, _, missed in ends:
             slopes += risks * times_by_cell(bands, periods, so_far) - missed * times_by_cell(bands, periods, pulls)
-            np.add.at(squares[:, 0], periods, risks * forms)
-            np.add.at(squares[:, 1], periods, missed * forms)
+        add_by_period(ends, forms, squares)
         bands.add_transposed(slopes, drift)
     return drift, squares
 

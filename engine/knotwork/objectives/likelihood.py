@@ -202,6 +202,8 @@ def _sum(
 ) -> _Sums:
     new_gram, zeros, value, count = predictors.design.new_gram, predictors.design.basis.zeros, 0.0, 0.0
     sums = _Sums(new_gram(), 0 if family.is_concave else new_gram(), zeros(), zeros(), np.zeros(len(predictors.places)))
+    # Toward its limit a parameter's information vanishes. Its share of log|H| would lure the smoothness there.
+    counted = {0} if is_restricted else {index for index, each in enumerate(family.parameters) if not each.is_limited}
     for chunk in chunks:
         parts = predictors.split(chunk.bands)
         rows = row_derivatives(
@@ -215,8 +217,8 @@ def _sum(
             own.add_transposed(rows.scores[index], sums.score)
             sums.curvatures[index] += rows.expected[index, index].sum()
         if asked is not None:
-            counted = [(0, 0)] if is_restricted else list(rows.observed)
-            _add_drift(family, chunk, parts, etas, {pair: rows.observed[pair] for pair in counted}, asked, sums.drift)
+            weights = {pair: own for pair, own in rows.observed.items() if counted.issuperset(pair)}
+            _add_drift(family, chunk, parts, etas, weights, asked, sums.drift)
     return sums._replace(value=float(value), weight=float(count))
 
 

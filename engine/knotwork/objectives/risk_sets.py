@@ -10,6 +10,7 @@ squared: about 1e-7 of the information. A time is its own period wherever they a
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,17 @@ class RiskSets(NamedTuple):
         """Running sums up it."""
         return _running(table.copy(), self.is_first, -1)
 
+    def at_risk_sums(self, table: Matrix) -> Vector:
+        """Σ μ × value within each period, from what `add_by_period` has summed."""
+        return np.asarray(self.periods.hazard * self.from_then_on(table)[:, 0] - table[:, 1])
+
+
+def add_by_period(ends: Iterable[Exposure], values: Vector, out: Matrix) -> None:
+    """A value for each row, into columns under its risk and under what it missed."""
+    for periods, risks, _, missed in ends:
+        np.add.at(out[:, 0], periods, risks * values)
+        np.add.at(out[:, 1], periods, missed * values)
+
 
 def saturated(events: Matrix, is_efron: bool) -> float:
     """The greatest log partial likelihood that any risks could give. It is zero without ties or weights."""
@@ -118,7 +130,7 @@ def _sweep(risks: Matrix, events: Matrix, is_first: Mask, is_efron: bool, wanted
     limit, turnover, period = min(total / wanted, _MOST_TURNOVER) if count > wanted else 0.0, 1.0, -1
     for cell in range(count):
         turnover += cells[cell, 1]
-        if turnover >= limit:
+        if not turnover < limit:  # also where risks have overflowed, for every cell needs a period
             period, turnover = period + 1, cells[cell, 1]
         cells[cell, 2] = period
     periods, cumulative = np.zeros((period + 1, 10)), 0.0

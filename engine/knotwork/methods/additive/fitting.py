@@ -12,10 +12,10 @@ from knotwork.families.family import Family
 from knotwork.frames.description import Description
 from knotwork.frames.series import FEWEST_DF
 from knotwork.methods.additive import reporting
+from knotwork.methods.additive.assembly import fields_of
 from knotwork.methods.additive.construction import Construction, construct, solve
-from knotwork.methods.additive.continuation import continued
 from knotwork.methods.additive.error_structure import with_errors
-from knotwork.methods.additive.estimator import Additive, Predictor
+from knotwork.methods.additive.estimator import Additive
 from knotwork.methods.additive.metrics import errors_of, measure, under_ar1
 from knotwork.methods.additive.quantiles import quantile_fit
 from knotwork.methods.additive.random_terms import random_terms, variance_notices
@@ -56,7 +56,8 @@ def fit_additive(spec: AdditiveSpec, description: Description, run: Run) -> Fitt
     built, estimate = refit({})
     while larger := outgrown(built.drafts, built.glm.design, _family(estimate), estimate.coefficients):
         built, estimate = refit(larger)
-    chosen, (glm, controls, drafts, sums), correlated, notices = with_errors(spec, site, built, estimate, refit)
+    chosen, built, correlated, notices = with_errors(spec, site, built, estimate, refit)
+    glm, controls, drafts, sums = built
     estimate = correlated.estimate if correlated else estimate
     design, family = glm.design, _family(estimate)
     errors = errors_of(estimate, formula, sums, controls, frame, not correlated)
@@ -71,32 +72,17 @@ def fit_additive(spec: AdditiveSpec, description: Description, run: Run) -> Fitt
         quantiles = fit_quantiles(
             estimate, replace(controls, run=run), probabilities, frame, typical_error, mean_weight, worth
         )
-    information = estimate.factor.stored(estimate.aliased) if controls.solver.has_covariance else None
     parametric = reporting.with_aliased_at_zero(parametric, estimate)
-    table = reporting.coefficient_table(parametric, controls.solver, estimate)
     offsets = tuple(site.places[use] for use in formula.offsets)
-    terms, departures = continued(design, drafts, estimate, metrics.scale or 0)
     spare = len(rows) - metrics.edf
     spare = max(spare / correlated.rows_per_df, min(spare, FEWEST_DF)) if correlated else spare
     estimator = Additive(
-        scale=metrics.scale,
+        **fields_of(built, design, parametric, estimate, edf, family.link.name, offsets, metrics.scale),
         residual_df=spare if family.estimates_scale and metrics.scale is not None else None,
         family_name=spec.family,
         family_parameter=family.parameter,
-        predictors=(
-            Predictor.model_construct(
-                link=family.link.name, terms=design.terms_under(estimate.factor.penalty, terms), offsets=offsets
-            ),
-        ),
-        coefficients=estimate.coefficients,
-        information=information,
-        penalty=estimate.factor.penalty.diagonal,
-        smooth_edfs=tuple(edf[smooth.place].sum() for smooth in design.smooths),
-        column_means=design.total(sums.columns) / len(rows),
-        table=table,
         probabilities=probabilities,
         quantile_coefficients=tuple(each.coefficients for each in quantiles),
-        departures=departures,
         random=random_terms(design, estimate, metrics.scale or 0, frame.variables),
         rho=metrics.rho,
     )
@@ -104,7 +90,7 @@ def fit_additive(spec: AdditiveSpec, description: Description, run: Run) -> Fitt
         fits = tuple(quantile_fit(estimator, each, design, parametric, site) for each in quantiles)
         estimator = estimator.model_copy(update={"quantile_fits": fits})
     converged = estimate.converged and all(each.estimate.converged for each in quantiles)
-    warnings = parametric.warnings + reporting.warnings(design, estimate, errors, table, converged) + notices
+    warnings = parametric.warnings + reporting.warnings(design, estimate, errors, estimator.table, converged) + notices
     warnings += variance_notices(design, estimate, estimator.random)
     fitted = Fitted(estimator, metrics, reporting.filled_in(chosen, design, drafts, frame.variables), warnings)
     return clustered(fitted, spec.cluster, estimate, description, run)

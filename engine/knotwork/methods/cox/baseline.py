@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 
-from knotwork.design.design import Design
 from knotwork.objectives.cox import TOO_FAR_APART, RiskMeans
+from knotwork.objectives.frailty import through_knots
 from knotwork.objectives.timeline import Timeline
 from knotwork.support.errors import DataError
-from knotwork.support.records import Matrix, Record, StoredMatrix, StoredVector, Vector, require
+from knotwork.support.records import Indices, Matrix, Record, StoredMatrix, StoredVector, Vector, require
 
 _POOLED = 10  # periods, in a baseline that is to hold no row
 
@@ -22,7 +22,7 @@ class Hazards(NamedTuple):
     variances: Vector
     """Given the coefficients."""
     gradients: Matrix
-    """Minus their slopes in the coefficients."""
+    """Minus their slopes in the head's coefficients."""
 
 
 class Baseline(Record):
@@ -46,12 +46,16 @@ class Baseline(Record):
         return self
 
     @classmethod
-    def of(cls, timeline: Timeline, risk: RiskMeans, design: Design, step: Vector) -> Self:
-        """For coefficients that are a `step` from those of `risk`. It must be small, but for the intercept's."""
+    def of(cls, timeline: Timeline, risk: RiskMeans, step: Vector, knots: Indices) -> Self:
+        """For coefficients that are a `step` from those of `risk`. It must be small, but for the intercept's.
+
+        The `knots` of a frailty model carry the levels' share of the error, and with it their own events' share.
+        """
         sets, firsts = risk.sets, risk.sets.periods.first.astype(int)
-        ratios = np.exp(-risk.means @ design.banded(step))
+        ratios = np.exp(-risk.means @ step)
         hazards, variances = sets.so_far(np.c_[sets.periods.hazard * ratios, sets.periods.variance * ratios**2]).T
-        gradients = sets.so_far(risk.gradients() * ratios[:, None])[:, : design.basis.size]
+        gradients = sets.so_far(risk.gradients() * ratios[:, None])
+        variances = np.maximum(variances - through_knots(risk, knots, gradients), 0)
         if not np.isfinite(variances.sum() + gradients.sum()):
             raise DataError(TOO_FAR_APART)
         return cls(
@@ -59,7 +63,7 @@ class Baseline(Record):
             spans=timeline.starts[np.append(firsts[1:], 0) - 1] - timeline.starts[firsts],
             hazards=hazards,
             variances=variances,
-            gradients=gradients @ design.expand(np.eye(design.size)),
+            gradients=gradients,
         )
 
     def at(self, time: float, strata: Vector) -> Hazards:

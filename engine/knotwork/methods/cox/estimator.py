@@ -11,12 +11,12 @@ from knotwork.design.cells import times_by_cell
 from knotwork.frames.frame import Frame
 from knotwork.frames.variables import Variable
 from knotwork.methods.additive.estimator import Additive
-from knotwork.methods.cox.baseline import Baseline
+from knotwork.methods.cox.baseline import Baseline, Hazards
 from knotwork.methods.cox.follow_up import FollowUp
 from knotwork.methods.cox.proportionality import check_proportionality
 from knotwork.methods.estimator import SurvivalCurves
 from knotwork.methods.results import BasisCheck, Concurvity, HazardsCheck, Summary
-from knotwork.solver.dense import DenseRoot
+from knotwork.objectives.frailty import KNOTS_LABEL, knots_of
 from knotwork.support.records import Indices, Matrix, Notice, StoredVector, Vector, read_only, require
 from knotwork.support.supervision import reserve
 from knotwork.tables.column import label
@@ -35,9 +35,9 @@ class Cox(Additive):
     @model_validator(mode="after")
     def _has_a_baseline_for_its_columns(self) -> Self:
         require(self.family_name == "cox" and self.scale == 1, "needs the family cox")
-        require(isinstance(self.information, DenseRoot), "needs dense information")
+        require(self.information, "needs its information")
         sizes = len(self.centre), self.baseline.gradients.shape[1]
-        require(sizes == (len(self.coefficients),) * 2, "the baseline has the wrong size")
+        require(sizes == (len(self.coefficients), self.design.head.size), "the baseline has the wrong size")
         return self
 
     def check(self, variables: Sequence[Variable]) -> None:
@@ -51,6 +51,22 @@ class Cox(Additive):
         if variance is None:
             return eta, None
         return eta, self._variance_about(self.centre[None], np.zeros(rows, np.int64), columns, variance)
+
+    @property
+    def reference_df(self) -> float | None:
+        df = super().reference_df
+        return df and df - len(knots_of(self.design))
+
+    def contributions(self, columns: Sequence[Vector], rows: int) -> dict[str, Vector]:
+        return {name: own for name, own in super().contributions(columns, rows).items() if name != KNOTS_LABEL}
+
+    def hazards(self, time: float, strata: Vector) -> Hazards:
+        """In each of these strata, with gradients in all coefficients."""
+        assert self.information
+        reserve("hazards", 48 * len(strata) * self.design.size)
+        found, gradients = self.baseline.at(time, strata), np.zeros((len(strata), self.design.size))
+        gradients[:, self.information.dense] = found.gradients
+        return found._replace(gradients=gradients)
 
     def covariance_of(self, contrasts: Matrix) -> Matrix | None:
         """The intercept moves with the other coefficients."""
@@ -66,7 +82,7 @@ class Cox(Additive):
         strata, cells = np.unique(np.zeros(rows) if own is None else own, return_inverse=True)
         risks, survival, lower, upper = np.exp(eta), {}, {}, {}
         for time in times:
-            name, (hazards, variances, gradients) = label(time, "number"), self.baseline.at(time, strata)
+            name, (hazards, variances, gradients) = label(time, "number"), self.hazards(time, strata)
             cumulative = np.where(hazards[cells] > 0, risks * hazards[cells], 0)
             survival[name] = np.exp(-cumulative)
             if critical and variance is not None:
@@ -97,8 +113,8 @@ class Cox(Additive):
 
     def check_hazards(self, frame: Frame) -> tuple[HazardsCheck, ...]:
         assert self.information
-        inverse, frame = self.information.covariance(), self.follow_up.with_times(frame)
-        return tuple(check_proportionality(self.follow_up, self.design, self.coefficients, inverse, frame))
+        frame = self.follow_up.with_times(frame)
+        return tuple(check_proportionality(self.follow_up, self.design, self.coefficients, self.information, frame))
 
     def summary(self, variables: Sequence[Variable]) -> Summary:
         summary = super().summary(variables)

@@ -16,13 +16,11 @@ from knotwork.frames.frame import LARGEST_SAMPLE, Frame, thinned
 from knotwork.frames.needs import Use
 from knotwork.frames.widening import widened
 from knotwork.methods.additive import reporting
-from knotwork.methods.additive.construction import Construction, construct
-from knotwork.methods.additive.continuation import continued
-from knotwork.methods.additive.estimator import Predictor
+from knotwork.methods.additive.assembly import fields_of
+from knotwork.methods.additive.construction import Construction, construct, shaped_solver
 from knotwork.methods.additive.metrics import smoothness_df
-from knotwork.methods.additive.random_terms import random_terms
+from knotwork.methods.additive.random_terms import random_terms, variance_notices
 from knotwork.methods.additive.sandwich import cluster_use, robust_covariance, with_sandwich
-from knotwork.methods.additive.summary import CoefficientTable
 from knotwork.methods.cox.baseline import Baseline
 from knotwork.methods.cox.concordance import concordance
 from knotwork.methods.cox.estimator import Cox
@@ -31,12 +29,14 @@ from knotwork.methods.cox.influences import Influences
 from knotwork.methods.estimator import Fitted
 from knotwork.methods.results import Metrics
 from knotwork.objectives.cox import CoxQuadratic, PartialLikelihood
+from knotwork.objectives.frailty import knots_of, with_knots
 from knotwork.objectives.risk_sets import saturated
 from knotwork.solver.estimate import Controls, Estimate, Start
 from knotwork.solver.pirls import pirls
 from knotwork.specs.base import formula_of
 from knotwork.specs.formula import Formula
 from knotwork.specs.methods import GamSpec
+from knotwork.support.errors import LimitError
 from knotwork.support.records import Notice, Vector
 from knotwork.support.run import Run
 from knotwork.terms.products import Parametric, check_size, construct_parametric
@@ -46,6 +46,8 @@ from knotwork.terms.spec import Component, Site
 from knotwork.terms.strata import Strata
 
 _WORTH_A_WARM_START = 40_000, 2_000  # rows, and events
+_MOST_EXACT = 500  # coefficients of a factor's levels
+_LEVELS_PER_STRATUM = 25  # Levels that share a stratum with fewer are too large a part of its risk for an arrow.
 _RUNAWAY = 0.5  # a last step on the log scale, though the likelihood had settled
 _MONOTONE = Notice(
     code="separation",
@@ -74,50 +76,44 @@ def fit_cox(spec: GamSpec, description: Description, run: Run) -> Fitted[Cox]:
     site = Site(frame, located.rows, places, spec.distribution, run.limits, select=spec.shrinks_smooths)
     parametric, grown = _parametric(formula, site), dict[Component, SmoothSpec]()
     while True:
-        built = construct(spec, site, parametric, grown, run)
-        check_size(built.glm.design.basis.size, run.limits.coefficients)
-        design = Design(built.glm.design.terms, built.glm.design.basis)  # risk sets join all levels: there is no arrow
-        likelihood = located.likelihood(design, built.glm.flat)
+        built = _laid_out(construct(spec, site, parametric, grown, run), parametric, located)
+        likelihood = located.likelihood(built.glm.design, built.glm.flat)
         estimate = _solve(likelihood, built.controls, located, wide.frame)
         at = cast(CoxQuadratic, estimate.quadratic)
         if not (larger := _outgrown(built, likelihood, at, located, wide.frame)):
             break
         grown |= larger
+    design, head, knots = built.glm.design, estimate.factor.dense, knots_of(built.glm.design.head)
     centre, coefficients = _centre(built, located, frame), estimate.coefficients.copy()
     coefficients[0] -= centre @ coefficients + built.sums.offset / built.sums.weight
     edf = built.controls.solver.edf(at, estimate.coefficients, estimate.factor) * ~estimate.aliased
-    terms, departures = continued(design, built.drafts, estimate, 1)
-    terms, offsets = design.terms_under(estimate.factor.penalty, terms), tuple(places[use] for use in formula.offsets)
     estimable = reporting.with_aliased_at_zero(_estimable(parametric, at), estimate)
+    fields = fields_of(built, design, estimable, estimate, edf, "log", tuple(places[use] for use in formula.offsets))
     estimator = Cox(
-        scale=1,
+        **fields | {"coefficients": coefficients},
         residual_df=None,
         family_name=spec.family,
         family_parameter=0,
-        predictors=(Predictor.model_construct(link="log", terms=terms, offsets=offsets),),
-        coefficients=coefficients,
-        information=estimate.factor.stored(estimate.aliased),
-        penalty=estimate.factor.penalty.diagonal,
-        smooth_edfs=tuple(edf[smooth.place].sum() for smooth in design.smooths),
-        column_means=design.total(built.sums.columns) / len(located.rows),
-        table=reporting.coefficient_table(estimable, built.controls.solver, estimate),
-        departures=departures,
         random=random_terms(design, estimate, 1, frame.variables),
         follow_up=follow_up,
-        baseline=Baseline.of(located.timeline, at.risk, design, coefficients - at.origin),
+        baseline=Baseline.of(located.timeline, likelihood.means_of(at.risk), (coefficients - at.origin)[head], knots),
         centre=centre,
     )
     ranking = _concordance(estimator, located if located.frame else follow_up.located(wide.frame))
     fitted = Fitted(
         estimator,
-        _measure(estimate, built.controls, edf.sum(), located, ranking),
+        _measure(estimate, built.controls, edf.sum() - len(knots), located, ranking),
         reporting.filled_in(spec, design, built.drafts, frame.variables),
-        parametric.warnings + _warnings(estimate, design, estimator.table),
+        parametric.warnings + _warnings(estimate, design, estimator),
     )
     if not clusters:
         is_fractional = frame.weights is not None and bool((frame.weights % 1).any())
         return replace(fitted, warnings=fitted.warnings + (_FRACTIONAL,) * is_fractional)
-    cluster, sums = wide.frame.variables[len(frame.variables)], Influences(likelihood, at, len(frame.variables))
+    inverse = estimate.factor.covariance(head) * ~estimate.aliased[head]
+    cluster, sums = (
+        wide.frame.variables[len(frame.variables)],
+        Influences(likelihood, at, inverse, len(frame.variables)),
+    )
     return with_sandwich(fitted, cluster, estimate, robust_covariance(cluster, design, estimate, sums))
 
 
@@ -127,6 +123,29 @@ def _parametric(formula: Formula, site: Site) -> Parametric:
     return construct_parametric(products, True, site)
 
 
+def _laid_out(built: Construction, parametric: Parametric, located: Located) -> Construction:
+    """Risk sets join all levels together. Few are held in one matrix, which is exact, and many as an arrow."""
+    glm, most = built.glm, built.controls.run.limits.coefficients
+    levels, strata = glm.design.size - glm.design.head.size, int(located.timeline.is_first.sum())
+    if levels <= max(_MOST_EXACT, _LEVELS_PER_STRATUM * strata):
+        if levels and glm.design.basis.size > most:
+            raise LimitError(
+                f"The model needs {glm.design.basis.size:,} coefficients, and the limit is {most:,}. In Cox regression "
+                f"the levels of a random factor are free of it only if they are over {_MOST_EXACT}, and over "
+                f"{_LEVELS_PER_STRATUM} for each stratum. Use fewer strata, or cluster in place of the random effect."
+            )
+        check_size(glm.design.basis.size, most)
+        return built._replace(glm=replace(glm, design=Design(glm.design.terms, glm.design.basis)))
+    design = with_knots(glm.design, plain := len(parametric.terms), strata)
+    check_size(design.head.size, most)
+    flat = np.append(glm.flat, np.zeros(design.size - glm.design.size))  # only its intercept is not zero
+    columns = Banded(np.insert(built.sums.columns, design.basis.places[plain].start, 0))
+    controls = replace(built.controls, penalties=design.penalties, solver=shaped_solver(design))
+    return Construction(
+        replace(glm, design=design, flat=flat), controls, built.drafts, built.sums._replace(columns=columns)
+    )
+
+
 def _estimable(parametric: Parametric, at: CoxQuadratic) -> Parametric:
     """Without the coefficients that the baselines absorb: the intercept, and what is constant within each stratum."""
     to_reported = parametric.to_reported
@@ -134,15 +153,20 @@ def _estimable(parametric: Parametric, at: CoxQuadratic) -> Parametric:
     return replace(parametric, to_reported=to_reported * ~to_reported[:, absorbed].any(axis=1, keepdims=True))
 
 
-def _warnings(estimate: Estimate, design: Design, table: CoefficientTable) -> tuple[Notice, ...]:
-    names = [table.names[index] for index in table.aliased[1:]]
-    aliased = reporting.aliased_notice(design, np.append(False, estimate.aliased[1:]), names)
-    return aliased + (_MONOTONE,) * _runs_away(estimate) + (reporting.NOT_CONVERGED,) * (not estimate.converged)
+def _warnings(estimate: Estimate, design: Design, estimator: Cox) -> tuple[Notice, ...]:
+    names = [estimator.table.names[index] for index in estimator.table.aliased[1:]]
+    return (
+        reporting.aliased_notice(design, np.append(False, estimate.aliased[1:]), names)
+        + (_MONOTONE,) * _runs_away(estimate)
+        + (reporting.NOT_CONVERGED,) * (not estimate.converged)
+        + variance_notices(design, estimate, estimator.random)
+    )
 
 
 def _solve(likelihood: PartialLikelihood, controls: Controls, located: Located, frame: Frame) -> Estimate:
     """A fit to a sample saves a large fit most of its passes."""
-    if np.less((rows := likelihood.size, located.events[:, 0].sum()), _WORTH_A_WARM_START).any():
+    rows, design = likelihood.size, likelihood.design
+    if np.less((rows, located.events[:, 0].sum()), _WORTH_A_WARM_START).any() or design.head is not design:
         return pirls(likelihood, controls)
     sample = thinned(frame, min(rows // 10, LARGEST_SAMPLE), rows)
     on_sample = located.follow_up.located(sample).likelihood(likelihood.design, likelihood.start)

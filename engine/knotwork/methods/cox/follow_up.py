@@ -17,6 +17,7 @@ from knotwork.frames.frame import Frame, read_frame
 from knotwork.frames.variables import Variable, refuse_infinite
 from knotwork.methods.cox.spells import Spells
 from knotwork.objectives.cox import PartialLikelihood
+from knotwork.objectives.frailty import FrailtyLikelihood
 from knotwork.objectives.risk_sets import add_events
 from knotwork.objectives.timeline import Timeline, counting_order, nudged
 from knotwork.support.errors import DataError
@@ -135,7 +136,8 @@ class Located(NamedTuple):
 
     def likelihood(self, design: Design, start: Vector) -> PartialLikelihood:
         has_starts, is_efron = len(self.follow_up.times) > 1, self.follow_up.ties == "efron"
-        return PartialLikelihood(design, self.rows, self.timeline, self.events, has_starts, is_efron, start)
+        kind: type[PartialLikelihood] = PartialLikelihood if design.head is design else FrailtyLikelihood
+        return kind(design, self.rows, self.timeline, self.events, has_starts, is_efron, start)
 
 
 def _events_in(follow_up: FollowUp, read: "partial[Frame]", table: Table) -> Matrix:

@@ -12,7 +12,7 @@ import numpy as np
 
 from knotwork.design.cells import add_products_by_cell, add_rows, times_by_cell, zeros_by_cell
 from knotwork.design.passes import Chunk
-from knotwork.objectives.cox import CoxQuadratic, Exposures, PartialLikelihood
+from knotwork.objectives.cox import CoxQuadratic, ExpectedMeans, Exposures, PartialLikelihood
 from knotwork.support.records import Matrix, Vector
 
 
@@ -20,15 +20,16 @@ from knotwork.support.records import Matrix, Vector
 class Influences:
     likelihood: PartialLikelihood
     at: CoxQuadratic
+    inverse: Matrix
+    """V, among the head's coefficients. Its product with the means takes the place of the `matrix` of scores."""
     column: int
     """It holds the clusters."""
 
     def scores(self, count: int, matrix: Matrix) -> Matrix:
-        sets, means, moves = self.at.risk
-        tables = sets.so_far(self.at.risk.gradients()), means, sets.periods.own_tilt[:, None] * moves
-        task = partial(
-            _scores, self._exposures, self.column, count, matrix, [t[:, : len(matrix)] @ matrix for t in tables]
+        tables = ExpectedMeans(
+            *(each @ self.inverse for each in self.likelihood.means_of(self.at.risk).expected_means())
         )
+        task = partial(_scores, self._exposures, self.column, count, matrix, tables)
         return self.likelihood.rows.total(self.likelihood.design.basis, task)[0]
 
     def curvatures(self, moves: Matrix) -> Vector:
@@ -53,16 +54,13 @@ def _curvatures(
 
 
 def _scores(
-    exposures: Exposures, column: int, count: int, matrix: Matrix, products: list[Matrix], chunks: Iterable[Chunk]
+    exposures: Exposures, column: int, count: int, matrix: Matrix, tables: ExpectedMeans, chunks: Iterable[Chunk]
 ) -> tuple[Matrix]:
-    out, (gradients, means, of_ties) = zeros_by_cell(count, matrix.shape[1], "clusters"), products
+    out = zeros_by_cell(count, matrix.shape[1], "clusters")
     for chunk in chunks:
         clusters, events = chunk.columns[column].astype(np.int64), chunk.weights * chunk.y
         expected, ends = exposures(chunk)
         add_products_by_cell(chunk.bands, clusters, events - expected, matrix, out)
-        add_rows(clusters, -events, means, ends[0].periods, out)
-        add_rows(clusters, chunk.y * ends[0].risks, of_ties, ends[0].periods, out)
-        for end in ends:
-            add_rows(clusters, end.risks, gradients, end.periods, out)
-            add_rows(clusters, -end.missed, means, end.periods, out)
+        add_rows(clusters, -events, tables.means, ends[0].periods, out)
+        tables.add(clusters, chunk.y, ends, out)
     return (out,)

@@ -18,6 +18,7 @@ from knotwork.methods.cox.follow_up import FollowUp, Located
 from knotwork.methods.cox.spells import Spells
 from knotwork.methods.results import HazardsCheck
 from knotwork.objectives.cox import CoxQuadratic
+from knotwork.solver.information import StoredFactor
 from knotwork.support.errors import DataError
 from knotwork.support.records import Mask, Matrix, Vector, read_only
 
@@ -25,10 +26,12 @@ WHOLE_MODEL = "GLOBAL"
 
 
 def check_proportionality(
-    follow_up: FollowUp, design: Design, coefficients: Vector, inverse: Matrix, frame: Frame
+    follow_up: FollowUp, design: Design, coefficients: Vector, information: StoredFactor, frame: Frame
 ) -> Iterator[HazardsCheck]:
-    """`inverse` is that of the penalised information, and `frame` has its times."""
-    if not (directions := dict(_directions(design, coefficients, inverse.diagonal() > 0))):
+    """`frame` has its times."""
+    estimated = np.zeros(design.size, bool)
+    estimated[information.dense] = information.covariance(information.dense).diagonal() > 0
+    if not (directions := dict(_directions(design, coefficients, estimated))):
         return
     located = follow_up.located(frame)
     rows = located.frame
@@ -49,14 +52,14 @@ def check_proportionality(
     for term, own in (*directions.items(), (WHOLE_MODEL, both)):
         i0, i1, i2 = (each.information.times(own.T) for each in (plain, once, twice))
         alone, shared = (i2 - 2 * mean * i1 + mean**2 * i0) @ own, i1 - mean * i0
-        yield _test(term, score @ own, alone - shared @ inverse @ shared.T, (i0 @ own).diagonal())
+        yield _test(term, score @ own, alone - information.solve(shared) @ shared.T, (i0 @ own).diagonal())
 
 
 def _directions(design: Design, coefficients: Vector, estimated: Mask) -> Iterator[tuple[str, Matrix]]:
     """Every column of an unpenalised term may change with time, and a smooth may grow or fade as a whole."""
     places = np.arange(design.size)
     for term, place in zip(design.terms, design.places, strict=True):
-        if not term.penalty and (own := places[place][estimated[place]]).size:
+        if term.margins and not term.penalty and (own := places[place][estimated[place]]).size:
             yield term.label, 1.0 * (places[:, None] == own)
     for smooth in (smooth for smooth in design.smooths if smooth.term.k and coefficients[smooth.place].any()):
         yield smooth.label, np.where(np.isin(places, places[smooth.place]), coefficients, 0)[:, None]

@@ -13,13 +13,13 @@ from knotwork.families.distribution import Distribution
 from knotwork.families.gaussian import Gaussian
 from knotwork.frames.description import Description
 from knotwork.frames.frame import LARGEST_SAMPLE, Frame, thinned
+from knotwork.methods.additive.construction import shaped_solver
 from knotwork.methods.distributional.clusters import joint_sandwich
 from knotwork.methods.distributional.construction import Pilot, Side, joint_design, likelihood_from, pilot_fit, sized
 from knotwork.methods.distributional.estimator import Distributional
 from knotwork.methods.distributional.reporting import report
 from knotwork.methods.estimator import Fitted
 from knotwork.objectives.likelihood import LEAST_SHARE, RUNNING_OFF, Likelihood, working_frames
-from knotwork.solver.coefficients import CoefficientSolver, Inequalities
 from knotwork.solver.estimate import Controls, Estimate, Start
 from knotwork.solver.pirls import pirls
 from knotwork.solver.smoothness import Smoothness
@@ -92,8 +92,7 @@ def _solve(
     likelihood = likelihood_from(pilot, sides, family, sample)
     design = likelihood.predictors.design
     check_size(design.head.basis.size, run.limits.coefficients)
-    shaped = [(s.label, s.place, own) for s in design.smooths if (own := s.term.inequalities) is not None]
-    controls = Controls(design.penalties, Inequalities(shaped) if shaped else CoefficientSolver(), False, run, is_rough)
+    controls = Controls(design.penalties, shaped_solver(design), False, run, is_rough)
     if not len(design.penalties):
         return _directly(likelihood, controls, sample)
     try:

@@ -15,10 +15,10 @@ from knotwork.families.classes import Ordinal
 from knotwork.families.distribution import Distribution, Parameter
 from knotwork.families.jets import Jet
 from knotwork.methods.additive import reporting
-from knotwork.methods.additive.continuation import continued
-from knotwork.methods.additive.estimator import Additive, Predictor
+from knotwork.methods.additive.assembly import fields_of
+from knotwork.methods.additive.estimator import Additive
 from knotwork.methods.additive.metrics import smoothness_df
-from knotwork.methods.additive.random_terms import RandomTerm, random_terms
+from knotwork.methods.additive.random_terms import RandomTerm, random_terms, variance_notices
 from knotwork.methods.additive.sandwich import holding, lower_root, with_count
 from knotwork.methods.additive.summary import CoefficientTable
 from knotwork.methods.distributional.clusters import JointSandwich
@@ -28,7 +28,6 @@ from knotwork.methods.distributional.smoothness import smoothness_covariance
 from knotwork.methods.estimator import Fitted, share_explained
 from knotwork.methods.results import Metrics
 from knotwork.objectives.likelihood import RUNNING_OFF, Likelihood, WithExpected
-from knotwork.solver.coefficients import CoefficientSolver
 from knotwork.solver.estimate import Estimate
 from knotwork.solver.information import StoredFactor
 from knotwork.solver.joint import marginal, uncoupled
@@ -86,7 +85,8 @@ def report(
         log_likelihood=log_likelihood,
         theta=estimator.constants.get("theta"),
     )
-    fitted = Fitted(estimator, metrics, _filled_in(spec, family, sides), _warnings(family, sides, fits, estimate))
+    warnings = _warnings(family, sides, fits, estimate) + variance_notices(predictors.design, estimate, random)
+    fitted = Fitted(estimator, metrics, _filled_in(spec, family, sides), warnings)
     return with_count(fitted, sandwich.cluster) if sandwich else fitted
 
 
@@ -115,21 +115,12 @@ def _additive(
     parameter: Parameter, side: Side, design: Design, estimate: Estimate, random: tuple[RandomTerm, ...]
 ) -> ParameterFit:
     """Its family is only there to carry the link."""
-    edf = estimate.factor.edf * ~estimate.aliased
-    terms, departures = continued(design, side.built.drafts, estimate, 1)
+    edf, parametric = estimate.factor.edf * ~estimate.aliased, _parametric(side, estimate)
     return ParameterFit(
-        scale=1,
+        **fields_of(side.built, design, parametric, estimate, edf, parameter.link, side.offsets),
         residual_df=None,
         family_name="gaussian" if parameter.link in side.site.family.links else "binomial",
         family_parameter=0,
-        predictors=(Predictor.model_construct(link=parameter.link, terms=terms, offsets=side.offsets),),
-        coefficients=estimate.coefficients,
-        information=estimate.factor.stored(estimate.aliased),
-        penalty=estimate.factor.penalty.diagonal,
-        smooth_edfs=tuple(edf[smooth.place].sum() for smooth in design.smooths),
-        column_means=design.total(side.built.sums.columns) / estimate.objective.size,
-        table=reporting.coefficient_table(_parametric(side, estimate), CoefficientSolver(), estimate),
-        departures=departures,
         random=random,
     )
 
