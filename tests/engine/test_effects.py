@@ -211,3 +211,28 @@ def test_a_term_in_many_columns_is_sliced():
 def test_refusals_name_the_cause(options, error, words):
     with pytest.raises(error, match=words):
         knotwork.effects(gam("y ~ te(x, z) + g + offset(month)"), None, options)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("term", ["x", "z", "w"])  # alone, in a product, and in a variable with another column
+def test_averages_in_many_chunks_are_those_of_dense_matrices(family, term, monkeypatch):
+    monkeypatch.setattr("knotwork.inference.effects.averages._AT_A_TIME", 100)
+    rng = np.random.default_rng(0)
+    rows = {name: rng.uniform(1, 2, 200) for name in "xzvwe"} | {"y": rng.poisson(3, 200)}
+    model = gam("y ~ x + z * v + I(w / v) + offset(log(e))", rows, family=family, weights="v")
+    found = only(model, rows, average=True, term=term, at={term: [1.1, 1.5, 1.9]})
+    coefficients, covariance = [each.estimate for each in model.summary().coefficients], knotwork.covariance(model)
+    for value, estimate, se in zip(found.axes[0].values, found.estimate, found.se, strict=True):
+        x, z, v, w, e = (np.full(200, value) if name == term else rows[name] for name in "xzvwe")
+        X, shares = np.column_stack([np.ones(200), x, z, v, w / v, z * v]), v / v.sum()
+        eta = X @ coefficients + np.log(e)
+        means, slopes = (eta, 1) if family == "gaussian" else (np.exp(eta),) * 2
+        gradient = (shares * slopes) @ X
+        assert (estimate, se**2) == pytest.approx((shares @ means, gradient @ covariance.matrix @ gradient))
+
+
+def test_average_survival_before_the_first_event_is_certain():
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.random(70), "time": 1 + rng.random(70), "event": rng.random(70) < 0.7}
+    found = only(gam("Surv(time, event) ~ x", rows), rows, average=True, parameter="survival.0.5", points=3)
+    assert [list(each) for each in (found.estimate, found.lower, found.upper, found.se)] == [[1] * 3] * 3 + [[0] * 3]

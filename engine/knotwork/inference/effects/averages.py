@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from knotwork.design.passes import add_sums
 from knotwork.families.jets import Jet
 from knotwork.families.links import Link
 from knotwork.frames.frame import Frame, sampled
 from knotwork.frames.variables import Variable
 from knotwork.inference.effects import grids
 from knotwork.inference.effects.grids import Setting
+from knotwork.inference.effects.moved_terms import SplitPredictor
 from knotwork.methods.additive.estimator import Additive
 from knotwork.methods.cox.baseline import Hazards
 from knotwork.methods.cox.estimator import Cox
@@ -19,14 +22,16 @@ from knotwork.methods.distributional.estimator import Distributional
 from knotwork.methods.estimator import LinearMap
 from knotwork.models.model import Model
 from knotwork.support.errors import SpecError, did_you_mean
-from knotwork.support.parallel import thread_map
-from knotwork.support.records import Indices, Mask, Vector
+from knotwork.support.parallel import shares, thread_map
+from knotwork.support.records import Mask, Matrix, Vector
 from knotwork.support.supervision import check_in, reserve
 from knotwork.tables.column import parse_number
 
 COST = 10_000
 """Of a cell. It keeps the cells few enough to have a covariance matrix."""
 _MOST_PREDICTIONS = 20_000_000  # for one effect
+_AT_A_TIME = 50_000  # predictions
+_CERTAIN = 40.0  # log odds that round to a chance of 1
 
 
 @dataclass(frozen=True)
@@ -81,11 +86,17 @@ def averages_at(
     assert isinstance(estimator, Additive | Distributional)
     distinct, copies = np.unique(np.column_stack(list(cells.values())), axis=0, return_inverse=True)
     rows = sampled(frame, rows_averaged(len(copies), frame))
-    reserve("averages", 32 * len(distinct) * (sum(fit.design.size for fit in _fits(estimator)) + len(copies)))
-    settings = [dict(zip(cells, values, strict=True)) for values in distinct[:, :, None]]
-    found = thread_map(partial(_average, model, estimator, rows, what), settings)
-    means, gradients, by_baseline = map(np.array, zip(*found, strict=True))
+    parts, hazards = shares(len(rows), _AT_A_TIME // len(distinct) + 1), _baselines(estimator, what)
+    columns = sum(fit.design.basis.size for fit in _fits(estimator)) + len(hazards.values)
+    reserve("averages", 32 * len(distinct) * (len(parts) * columns + len(copies)))
+    task = partial(_sum, model, what, hazards, dict(zip(cells, distinct.T, strict=True)), rows)
+    means, gradients, by_stratum = reduce(add_sums, thread_map(task, parts))
+    # A baseline hazard moves with the coefficients, and has an error of its own (Gail and Byar 1986).
+    by_hazard = np.nan_to_num(by_stratum / hazards.values)
+    gradients, by_baseline = gradients - by_hazard @ hazards.gradients, by_hazard * np.sqrt(hazards.variances)
     values = link.eta(means)
+    if len(hazards.values):  # before the first event survival is certain, and its log odds would be infinite
+        values[np.isclose(means, 1) & ~by_hazard.any(axis=1)] = min(link.eta(np.ones(1))[0], _CERTAIN)
     slopes = link.slopes(values)[0][:, None]
     gradients, by_baseline = gradients / slopes, by_baseline / slopes
     defined = np.isfinite(values + gradients.sum(axis=1))
@@ -99,40 +110,54 @@ def _fits(estimator: Additive | Distributional) -> tuple[Additive, ...]:
     return estimator.fits if isinstance(estimator, Distributional) else (estimator,)
 
 
+class _Sums(NamedTuple):
+    """Weighted over some rows, for each cell."""
+
+    means: Vector
+    gradients: Matrix
+    """In the coefficients."""
+    by_stratum: Matrix
+    """The gradients in the logs of the baseline hazards."""
+
+
 @np.errstate(all="ignore")
-def _average(
-    model: Model, estimator: Additive | Distributional, rows: Frame, what: Averaged | None, cell: Setting
-) -> tuple[float, Vector, Vector]:
-    """The weighted mean, its gradient in the coefficients, and the error that each baseline hazard adds to it."""
-    names = {axis.name for axis in cell}
+def _sum(model: Model, what: Averaged | None, hazards: Hazards, cells: Setting, frame: Frame, part: slice) -> _Sums:
+    estimator, count = cast(Additive | Distributional, model.estimator), len(next(iter(cells.values())))
+    names, fits, total = {axis.name for axis in cells}, _fits(estimator), frame.weights_or_ones.sum()
     moved = [index for index, variable in enumerate(model.variables) if names & set(variable.node.columns)]
-    read, defined = grids.read(model.variables, {a: x.repeat(len(rows)) for a, x in cell.items()}, moved, rows.table)
-    columns = [read[index] if index in moved else own for index, own in enumerate(rows.columns)]
-    fits, shares = _fits(estimator), rows.weights_or_ones / rows.weights_or_ones.sum()
-    coefficients = [fit.design.banded(fit.coefficients) for fit in fits]
-    mean, sums, size = 0.0, [fit.design.basis.zeros() for fit in fits], fits[0].design.basis.chunk_rows
-    strata, hazards = _baselines(estimator, columns, len(rows), what)
-    by_stratum = np.zeros(len(hazards.values))
-    for start in range(0, len(rows), size):
+    predictors = [SplitPredictor(fit, moved, count) for fit in fits]
+    means, by_stratum, size = np.zeros(count), np.zeros((count, len(hazards.values))), _AT_A_TIME // count + 1
+    for start in range(part.start, part.stop, size):
         check_in()
-        chunk = slice(start, start + size)
-        own, weights = [x[chunk] for x in columns], shares[chunk]
-        bands = [fit.design.basis.bands(own, len(weights)) for fit in fits]
-        offsets = (sum(own[index] for index in fit.predictors[0].offsets) for fit in fits)
-        etas = Jet.variables(X.times(b) + offset for X, b, offset in zip(bands, coefficients, offsets, strict=True))
+        rows = frame.take(np.arange(start, min(start + size, part.stop)))
+        columns, defined = _columns(rows, cells, moved)
+        shape, weights = (len(rows), count), rows.weights_or_ones / total
+        etas = Jet.variables(np.broadcast_to(each.at(columns), shape).ravel() for each in predictors)
         if isinstance(estimator, Cox):
-            found = (etas[0].exp() * -hazards.values[strata[chunk]]).exp()
-            by_stratum += np.bincount(strata[chunk], weights * found.slopes[0], len(by_stratum))
+            own = estimator.follow_up.strata_of(columns)
+            strata = np.broadcast_to(0 if own is None else own.astype(np.int64), shape)
+            found = (etas[0].exp() * -hazards.values[strata.ravel()]).exp()
+            np.add.at(
+                by_stratum.reshape(-1),
+                (strata + len(hazards.values) * np.arange(count)).ravel(),
+                weights.repeat(count) * found.slopes[0],
+            )
         else:
             found = _predicted(estimator, etas, None if what is None else what.place)
-        mean += weights @ found.value
+        means += np.where(defined, weights @ found.value.reshape(shape), np.nan)
         for index, slope in found.slopes.items():
-            bands[index].add_transposed(weights * slope, sums[index])
-    gradient = np.concatenate([fit.design.total(each) for fit, each in zip(fits, sums, strict=True)])
-    # A baseline hazard moves with the coefficients, and has an error of its own (Gail and Byar 1986).
-    by_hazard = np.nan_to_num(by_stratum / hazards.values)
-    gradient -= by_hazard @ hazards.gradients
-    return mean if defined.all() else np.nan, gradient, by_hazard * np.sqrt(hazards.variances)
+            predictors[index].add(weights[:, None] * (slope.reshape(shape) if np.ndim(slope) else slope))
+    return _Sums(means, np.hstack([each.gradients() for each in predictors]), by_stratum)
+
+
+def _columns(rows: Frame, cells: Setting, moved: list[int]) -> tuple[list[Matrix], Mask]:
+    """Each variable as [row, cell], with length one along an axis on which it is constant; and the defined cells."""
+    names, count = {axis.name for axis in cells}, len(next(iter(cells.values())))
+    depth = 1 if all(names.issuperset(rows.variables[index].node.columns) for index in moved) else len(rows)
+    table = rows.table.take(np.arange(depth).repeat(count))
+    read, defined = grids.read(rows.variables, {axis: np.tile(x, depth) for axis, x in cells.items()}, moved, table)
+    columns = [read[i].reshape(depth, count) if i in moved else x[:, None] for i, x in enumerate(rows.columns)]
+    return columns, np.asarray(defined.reshape(depth, count).all(axis=0))
 
 
 def _predicted(estimator: Additive | Distributional, etas: list[Jet], place: int | None) -> Jet:
@@ -142,15 +167,11 @@ def _predicted(estimator: Additive | Distributional, etas: list[Jet], place: int
         if place is not None:
             return estimator.family.log_density(np.full(len(eta.value), float(place)), etas).exp()
         eta = estimator.family.prediction(etas)
-    return eta.mapped(link.mean(eta.value), link.slopes(eta.value)[0], 0)
+    return eta if link.name == "identity" else eta.mapped(link.mean(eta.value), link.slopes(eta.value)[0], 0)
 
 
-def _baselines(
-    estimator: Additive | Distributional, columns: list[Vector], rows: int, what: Averaged | None
-) -> tuple[Indices, Hazards]:
-    """Each row's stratum, and each stratum's cumulative hazard. Only a Cox model has any."""
-    strata = np.zeros(rows, np.int64)
+def _baselines(estimator: Additive | Distributional, what: Averaged | None) -> Hazards:
+    """Each stratum's cumulative hazard. Only a Cox model has any."""
     if not isinstance(estimator, Cox) or what is None or what.time is None:
-        return strata, Hazards(np.empty(0), np.empty(0), np.empty((0, 1)))
-    own, count = estimator.follow_up.strata_of(columns), estimator.baseline.timeline.is_first.sum()
-    return strata if own is None else own.astype(np.int64), estimator.baseline.at(what.time, np.arange(float(count)))
+        return Hazards(np.empty(0), np.empty(0), np.empty((0, 1)))
+    return estimator.baseline.at(what.time, np.arange(float(estimator.baseline.timeline.is_first.sum())))
