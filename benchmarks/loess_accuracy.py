@@ -17,7 +17,7 @@ import knotwork
 from knotwork.methods.loess.estimator import Exact
 from knotwork.methods.loess.kernels import Sources
 from knotwork.methods.loess.points import gather
-from knotwork.methods.loess.windows import Windows
+from knotwork.methods.loess.windows import Windows, shear_for
 
 SHAPES = {
     "uniform": lambda rng, size: rng.random(size),
@@ -52,8 +52,8 @@ def exact_twin(model, columns, y):
     """The same model with the rows in place of the grid."""
     loess = model.estimator
     cloud = gather(columns, loess.axes)
-    windows = Windows.over(cloud.points, cloud.counts, model.spec.span, model.spec.degree)
-    total = cloud.pool(None, y, loess.level)
+    windows = Windows.over(cloud.points, cloud.counts, model.spec.span, model.spec.degree, shear_for(cloud.sample))
+    total = cloud.pool(None, y, loess.level)[0]
     surface = Exact.of(windows, Sources(windows.boxes.size, cloud.points, cloud.counts, total, cloud.counts))
     return model.model_copy(update={"estimator": loess.model_copy(update={"surface": surface, "condensed": None})})
 

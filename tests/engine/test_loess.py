@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import KDTree
 from scipy.stats import t
 
 import knotwork
 from knotwork.frames.frame import prepare, sampled
+from knotwork.methods.loess.points import scaled
 from knotwork.specs.base import needs_of
 from knotwork.tables.table import Table
 
@@ -166,7 +168,38 @@ def test_standard_errors_hold_beside_a_heap_that_fills_a_window(axes):
     model = knotwork.Model.load(json.loads(fit(x, y, w).model_dump_json()))
     assert_standard_errors(model, x, 0.5 + 1.5 * (x[:, nearest[100:3_000:200]] - 0.5), w)
     assert not model.estimator.condensed.total.any()
-    assert model.without_rows().estimator.condensed is None
+
+
+@pytest.mark.parametrize(("shape", "axes"), [("gapped", 4), ("zeros", 2)])
+def test_standard_errors_hold_without_the_rows(shape, axes):
+    x, y = sample(shape, axes, 12_000)
+    x[:, :5_000] *= shape != "zeros"  # a heap that fills a window
+    model = knotwork.Model.load(json.loads(fit(x, y).without_rows().model_dump_json()))
+    assert_standard_errors(model, x, x[:, -30:][:, x[:, -30:].any(axis=0)])
+    loess = model.estimator
+    assert not loess.condensed.total.any()
+    distances, _ = KDTree(loess.condensed.points.T).query(scaled(x[:, x.any(axis=0)], loess.axes).T)
+    assert distances.min() > 1e-9
+
+
+@pytest.mark.parametrize("axes", [2, 4])
+@pytest.mark.parametrize(("rows", "tolerance"), [(600, 1e-6), (12_000, 0.2)])
+def test_columns_that_agree_to_four_digits_keep_every_term(axes, rows, tolerance):
+    x, y = sample("uniform", axes, rows)
+    x[1:] = x[0] + 3e-4 * (x[1:] - 0.5)
+    model = knotwork.Model.load(json.loads(fit(x, y).model_dump_json()))
+    answer, matrix = model.predict(columns(x[:, :15]), interval="confidence"), smoother(x, x[:, :15])
+    assert not model.warnings
+    assert_allclose(answer.prediction, matrix @ y, atol=tolerance / 10)
+    assert_allclose(answer.se, np.sqrt(model.metrics.scale * (matrix**2).sum(axis=1)), rtol=tolerance)
+
+
+def test_standard_errors_hold_in_the_tail_of_sizes_that_grow_together():
+    rng = np.random.default_rng(1)
+    x = rng.lognormal(-1, 0.7, 12_000) * rng.lognormal(0, 0.25, (4, 12_000))
+    model, places = fit(x, rng.normal(size=12_000), span=0.75), x[:, x.sum(axis=0).argsort()[-25:]]
+    exact = np.sqrt(model.metrics.scale * (smoother(x, places, 0.75) ** 2).sum(axis=1))
+    assert_allclose(model.predict(columns(places), interval="confidence").se, exact, rtol=0.1)
 
 
 @pytest.mark.parametrize(("shape", "axes"), [("heavy", 2), ("heavy", 3), ("twins", 2), ("twins", 3), ("gapped", 4)])
@@ -327,6 +360,7 @@ def test_a_stored_model_predicts_the_same(rows):
         (100, "counts", lambda counts: [2**62] * 100),
         (100, "noise", lambda noise: noise[1:]),
         (100, "degree", lambda degree: 9),
+        (100, "shear", lambda shear: [[0.0]]),
         (6_000, "values", lambda values: values[1:]),
         (6_000, "knots", lambda knots: [knots[0][::-1], knots[1]]),
         (6_000, "rotation", lambda rotation: rotation[:1]),

@@ -16,9 +16,18 @@ from knotwork.methods.loess.windows import Windows
 from knotwork.support.parallel import kernel, subroutine
 from knotwork.support.records import Indices, Matrix, Vector, read_only
 
-FOR_FITS, FOR_VARIANCES = 200, 50
-"""The fewest cells that a window's rows may fill."""
-_WIDTH = 0.5  # the most that a cell may have on any axis, over the radius of the window at its centre
+
+class Fineness(NamedTuple):
+    cells: int
+    """The fewest that a window's rows may fill."""
+    width: float
+    """The most that a cell may have on any axis, over the radius of the window at its centre."""
+    crowd: int
+    """A cell of fewer points must be narrower in proportion, since each of them has more leverage."""
+
+
+FOR_FITS, FOR_VARIANCES = Fineness(200, 0.5, 1), Fineness(50, 0.5, 64)
+_ANONYMOUS = 8  # rows
 _SAMPLED_PER_WINDOW = 100  # rows, from which that radius is judged
 
 
@@ -29,30 +38,66 @@ class _Limits(NamedTuple):
     """A cell of more always is."""
     window: float
     """The rows of the sample in a window, at the least."""
+    fineness: Fineness
 
 
-def condense(windows: Windows, sources: Sources, sample: Matrix, fineness: int) -> tuple[Windows, Sources]:
+def condense(windows: Windows, sources: Sources, sample: Matrix, fineness: Fineness) -> tuple[Windows, Sources]:
     """`sample` holds the points of some rows."""
-    axes, span = len(sample), min(windows.span, 1)
-    signs = np.array(list(product((-1.0, 1.0), repeat=min(axes, 3)))).T
-    signs = np.vstack([signs, signs.prod(axis=0)])[:axes]  # in four axes, half of the corners are enough
-    size, across = signs.shape[1], read_only(_thin_directions(sample) @ sources.points)
+    span, across = min(windows.span, 1), read_only(_thin_directions(sample) @ sources.points)
     sample = sample[:, : math.ceil(_SAMPLED_PER_WINDOW / span)].T.copy()
     order = np.arange(len(windows.counts), dtype=np.uint32)
-    limits = _Limits(size, windows.rows / fineness, 0.9 * span * len(sample))
+    corners = _corners(len(sources.points)).shape[1]
+    limits = _Limits(corners, windows.rows / fineness.cells, 0.9 * span * len(sample), fineness)
     ends = _split(sources.points, across, windows.counts, sample, limits, order)
-    cells = len(ends) - 1
+    return _as_corners(windows, sources, order, ends, corners)
+
+
+def anonymised(windows: Windows, sources: Sources) -> tuple[Windows, Sources]:
+    """In cells of `_ANONYMOUS` rows or more, so that no point is a row's own."""
+    cells, waiting = [], [np.arange(len(windows.counts), dtype=np.uint32)]
+    while waiting:
+        members = waiting.pop()
+        along = (points := sources.points[:, members])[np.ptp(points, axis=1).argmax()]
+        members, along = members[ranks := along.argsort(kind="stable")], along[ranks]
+        rows = windows.counts[members].cumsum()
+        if len(cuts := np.flatnonzero((rows >= _ANONYMOUS) & (rows <= rows[-1] - _ANONYMOUS))):
+            middle = along.searchsorted((along[0] + along[-1]) / 2, "right")
+            waiting += np.split(members, [min(max(middle, cuts[0] + 1), cuts[-1] + 1)])
+        else:
+            cells.append(members)
+    return _as_corners(windows, sources, np.concatenate(cells), np.cumsum([0, *map(len, cells)]), 1)
+
+
+def _corners(axes: int) -> Matrix:
+    """Of a box. In four axes, half of them are enough."""
+    signs = np.array(list(product((-1.0, 1.0), repeat=min(axes, 3)))).T
+    return np.vstack([signs, signs.prod(axis=0)])[:axes]
+
+
+def _as_corners(windows: Windows, sources: Sources, order: Order, ends: Indices, few: int) -> tuple[Windows, Sources]:
+    """Cells start and end at `ends` in `order`. Those of `few` points or fewer keep their own."""
+    (axes, size), cells = (signs := _corners(len(sources.points))).shape, len(ends) - 1
     sums, means, products = np.zeros((4, cells)), np.zeros((cells, axes)), np.zeros((cells, axes + 1, axes))
     _add_up(sources, windows.counts, order, ends, sums, means, products)
 
     variances, directions = np.linalg.eigh(products[:, :axes] / sums[1, :, None, None])
-    roots = np.sqrt(variances * (variances > 1e-12 * variances[:, -1:]))[:, :, None]  # the rest is rounding
+    roots = np.sqrt(variances * (variances > 1e-14 * variances[:, -1:]))[:, :, None]  # the rest is rounding
     turned = directions.transpose(0, 2, 1) @ signs
     points = means[:, :, None] + directions @ (roots * turned)
     masses = np.repeat(sums[:, :, None] / size, size, axis=2)
     masses[0] = (sums[0, :, None] + np.arange(size)) // size  # rows stay whole
     masses[2] += (products[:, axes:] @ directions @ (turned / np.where(roots > 0, roots, np.inf)))[:, 0] / size
-    return _assembled(windows, sources, order, ends, np.concatenate([masses, points.transpose(1, 0, 2)]))
+    table = np.concatenate([masses, points.transpose(1, 0, 2)])  # by cell and point
+
+    sizes, slots = np.diff(ends)[:, None], np.arange(size)
+    used = (slots < sizes) | (sizes > few)
+    own = used & (sizes <= few)
+    kept = order[(ends[:-1, None] + slots)[own]]
+    originals = windows.counts, sources.weight, sources.total, sources.noise, *sources.points
+    table[:, own] = [values[kept] for values in originals]
+    table = read_only(np.ascontiguousarray(table[:, used]))
+    fewer = Windows.over(table[4:], table[0], windows.span, windows.degree, windows.shear)
+    return fewer, Sources(fewer.boxes.size, table[4:], table[1], table[2], table[3])
 
 
 def _thin_directions(sample: Matrix) -> Matrix:
@@ -66,21 +111,6 @@ def _thin_directions(sample: Matrix) -> Matrix:
     variances, directions = np.linalg.eigh(np.cov(inner))
     thin = (variances > 1e-14) & (variances < variances[-1] / 50)
     return np.asarray(directions.T[thin] / (1.25 * np.sqrt(variances[thin, None])))
-
-
-def _assembled(
-    windows: Windows, sources: Sources, order: Order, ends: Indices, table: Matrix
-) -> tuple[Windows, Sources]:
-    """`table` has four masses and then the coordinates, by cell and point. Cells of few points keep their own."""
-    sizes, slots = np.diff(ends)[:, None], np.arange(table.shape[2])
-    used = slots < sizes
-    own = used & (sizes <= len(slots))
-    kept = order[(ends[:-1, None] + slots)[own]]
-    originals = windows.counts, sources.weight, sources.total, sources.noise, *sources.points
-    table[:, own] = [values[kept] for values in originals]
-    table = read_only(np.ascontiguousarray(table[:, used]))
-    fewer = Windows.over(table[4:], table[0], windows.span, windows.degree)
-    return fewer, Sources(fewer.boxes.size, table[4:], table[1], table[2], table[3])
 
 
 @kernel
@@ -127,11 +157,12 @@ def _is_small(width: float, centre: Vector, members: Order, counts: Vector, samp
         rows += counts[point]
         if rows > limits.rows:
             return False
+    radius = width / limits.fineness.width * max(limits.fineness.crowd / len(members), 1)
     for row in range(len(sample)):
         squared = 0.0
         for axis in range(len(centre)):
             squared += (sample[row, axis] - centre[axis]) ** 2
-        near += squared * _WIDTH**2 < width**2
+        near += squared < radius**2
     return near < limits.window
 
 

@@ -7,9 +7,10 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from knotwork.frames.frame import Frame, sampled
+from knotwork.frames.frame import Frame, sampled, some_of
 from knotwork.frames.variables import Variable
 from knotwork.methods.estimator import Estimator, ModelPart
+from knotwork.methods.loess.condensing import anonymised
 from knotwork.methods.loess.grid import Grid
 from knotwork.methods.loess.kernels import FIT, INFLUENCE, VARIANCE, Sources
 from knotwork.methods.loess.knots import fine_grid, interpolated
@@ -33,6 +34,8 @@ from knotwork.support.run import Run
 _LEAST_ROBUSTNESS = 1e-30  # not zero, so that a window of nothing but outliers still has a fit
 _FEW_POINTS = 500  # an exact model of no more is quick wherever it is asked
 _AVERAGED_ROWS = 300
+_FEWEST_TO_POOL, _PROBES = 100, 2_000  # points
+_WRONG = 0.35  # in the logarithm of a variance: a fifth of its standard error
 
 
 class Exact(Record):
@@ -46,6 +49,7 @@ class Exact(Record):
     weight: StoredVector
     total: StoredVector
     noise: StoredVector
+    shear: StoredMatrix | None = None
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -53,13 +57,20 @@ class Exact(Record):
         require(len(lengths) == 1 and self.points.size, "needs a count and three sums for each point")
         require(np.abs(self.points).max() <= FARTHEST, "has a point out of range")
         require(self.counts.min() > 0 and self.counts.sum(dtype=float) < 2**53, "has a count out of range")
+        require(self.shear is None or self.shear.shape == (self.dimensions,) * 2, "needs a square shear")
         return self
 
     @classmethod
     def of(cls, windows: Windows, sources: Sources) -> Self:
         """With copies, as the arrays may be small parts of large ones."""
         arrays = {name: getattr(sources, name).copy() for name in ("points", "weight", "total", "noise")}
-        return cls(span=windows.span, degree=windows.degree, counts=windows.counts.astype(int), **arrays)
+        counts = windows.counts.astype(int)
+        return cls(span=windows.span, degree=windows.degree, shear=windows.shear, counts=counts, **arrays)
+
+    @classmethod
+    def without_y(cls, windows: Windows, sources: Sources) -> Self:
+        """For variances alone."""
+        return cls.of(windows, sources._replace(total=np.zeros_like(sources.total)))
 
     @property
     def dimensions(self) -> int:
@@ -71,13 +82,26 @@ class Exact(Record):
     def as_grid(self) -> Grid:
         return fine_grid(self._windows, self._sources)
 
+    def stand_in(self, grid: Grid) -> "Exact | None":
+        """Points that are no row's own, if their variances are wrong at fewer of these points than the grid's are."""
+        if self.dimensions == 1 or len(self.counts) < _FEWEST_TO_POOL:
+            return None
+        pooled = Exact.without_y(*anonymised(self._windows, self._sources))
+        probes = self.points.take(some_of(len(self.counts), _PROBES), axis=1)
+        truth = self.fit_at(probes)[VARIANCE]
+
+        def wrong(surface: Exact | Grid) -> int:
+            return int(np.count_nonzero(np.abs(np.log(surface.fit_at(probes)[VARIANCE] / truth)) > _WRONG))
+
+        return pooled if (errors := wrong(grid)) and wrong(pooled) < errors else None
+
     @property
     def _sources(self) -> Sources:
         return Sources(self._windows.boxes.size, self.points, self.weight, self.total, self.noise)
 
     @cached_property
     def _windows(self) -> Windows:
-        return Windows.over(self.points, read_only(self.counts.astype(float)), self.span, self.degree)
+        return Windows.over(self.points, read_only(self.counts.astype(float)), self.span, self.degree, self.shear)
 
 
 class Loess(Estimator):
@@ -132,8 +156,9 @@ class Loess(Estimator):
         )
 
     def without_rows(self) -> "Loess":
-        grid = self.surface.as_grid() if isinstance(self.surface, Exact) else self.surface
-        return self.model_copy(update={"surface": grid, "condensed": None})
+        surface = self.surface
+        points, grid = (surface, surface.as_grid()) if isinstance(surface, Exact) else (self.condensed, surface)
+        return self.model_copy(update={"surface": grid, "condensed": points and points.stand_in(grid)})
 
     def leverages(self, frame: Frame) -> Vector:
         fits = self.surface.fit_at(scaled(frame.columns, self.axes))

@@ -12,10 +12,10 @@ from knotwork.methods.loess.grid import Grid
 from knotwork.methods.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE, Sources
 from knotwork.methods.loess.knots import build_grid
 from knotwork.methods.loess.points import Cloud, blocks, gather, learn_axes
-from knotwork.methods.loess.windows import Windows, window_rows
+from knotwork.methods.loess.windows import Windows, shear_for, window_rows
 from knotwork.specs.methods import LoessSpec
 from knotwork.support.errors import DataError
-from knotwork.support.parallel import thread_map
+from knotwork.support.parallel import kernel, thread_map
 from knotwork.support.records import Notice, Vector
 from knotwork.support.run import Run
 from knotwork.support.supervision import check_in
@@ -34,13 +34,14 @@ _LOWERED = Notice(
 class _Smooth:
     surface: Exact | Grid
     condensed: Exact | None
-    fitted: Vector
+    lowered: bool
+    fitted: Vector | None
     """At the points, less the level."""
     edf: float
     """tr(L), for the smoother matrix L."""
     variance_df: float
     """tr(L'L)."""
-    lowered: bool
+    rss: float
     tss: float
 
 
@@ -52,48 +53,40 @@ class _Smoother:
     windows: Windows
     weights: Vector | None
     level: float
+    keeps_fitted: bool
 
     def __call__(self, y: Vector, run: Run, robustness: Vector | None = None) -> _Smooth:
         cloud, windows, weights = self.cloud, self.windows, self.weights
         if robustness is not None:
             weights = robustness if weights is None else weights * robustness
-        weight = cloud.counts if weights is None else cloud.pool(None, weights)
-        noise = weight if robustness is None else cloud.pool(weights, robustness)
-        sources = Sources(windows.boxes.size, cloud.points, weight, cloud.pool(weights, y, self.level), noise)
-        mean, tss = self.level + sources.total.sum() / weight.sum(), 0.0
-        for part in blocks(len(y)):
-            errors = y[part] - mean
-            tss += errors @ (errors if weights is None else errors * weights[part])
+        weight = cloud.counts if weights is None else cloud.pool(None, weights)[0]
+        noise = weight if robustness is None else cloud.pool(weights, robustness)[0]
+        total, within = cloud.pool(weights, y, self.level)
+        sources, whole = Sources(windows.boxes.size, cloud.points, weight, total, noise), weight.sum()
+        tss = within + _between(weight, total, total.sum() / whole)
         surface: Exact | Grid
         condensed = None
-        if len(weight) > EXACT_POINTS and (
-            built := build_grid(windows, sources, cloud.sample, tss / weight.sum(), run)
-        ):
+        if len(weight) > EXACT_POINTS and (built := build_grid(windows, sources, cloud.sample, tss / whole, run)):
             surface, lowered = built.grid, built.lowered
             if not built.has_variances:
-                fewer, masses = condense(windows, sources, cloud.sample, FOR_VARIANCES)
-                condensed = Exact.of(fewer, masses._replace(total=np.zeros_like(masses.total)))
+                condensed = Exact.without_y(*condense(windows, sources, cloud.sample, FOR_VARIANCES))
         else:
             exact = windows.fit_at(cloud.points, run, sources)
             surface, lowered = Exact.of(windows, sources), exact[SUPPORT].min() <= COLLINEAR
-        del sources  # `fitted` takes its room
-        fitted = np.empty(len(weight))
+        fitted = np.empty(len(weight)) if self.keeps_fitted else None
 
-        def evaluate(part: slice) -> Vector:
-            check_in()
+        def evaluate(part: slice) -> tuple[float, ...]:
             fits = surface.fit_at(cloud.points[:, part]) if isinstance(surface, Grid) else exact[:, part]
-            fitted[part] = fits[FIT]
-            # No point adds more than 1 to a trace, whatever interpolation says.
-            return np.array([np.minimum(weight[part] * fits[row], 1).sum() for row in (INFLUENCE, VARIANCE)])
+            if fitted is not None:
+                fitted[part] = fits[FIT]
+            return _sums(weight[part], total[part], fits[FIT], fits[INFLUENCE], fits[VARIANCE])
 
-        edf, variance_df = np.sum(thread_map(evaluate, blocks(len(weight))), axis=0)
-        return _Smooth(surface, condensed, fitted, edf, variance_df, lowered, tss)
+        edf, variance_df, between = np.sum(thread_map(evaluate, blocks(len(weight))), axis=0)
+        return _Smooth(surface, condensed, lowered, fitted, edf, variance_df, within + between, tss)
 
     def residuals(self, y: Vector, smooth: _Smooth) -> Vector:
+        assert smooth.fitted is not None
         return y - self.level - self.cloud.spread(smooth.fitted)
-
-    def rss(self, y: Vector, smooth: _Smooth) -> float:
-        return self.cloud.rss(self.weights, y, self.level, smooth.fitted)
 
 
 def fit_loess(spec: LoessSpec, frame: Frame, run: Run) -> Fitted[Loess]:
@@ -105,14 +98,15 @@ def fit_loess(spec: LoessSpec, frame: Frame, run: Run) -> Fitted[Loess]:
     cloud = gather(frame.columns, axes)
     check_in()
     level = float(np.median(y)) if spec.robust else frame.response.mean
-    smoother = _Smoother(cloud, Windows.over(cloud.points, cloud.counts, spec.span, spec.degree), frame.weights, level)
+    windows = Windows.over(cloud.points, cloud.counts, spec.span, spec.degree, shear_for(cloud.sample))
+    smoother = _Smoother(cloud, windows, frame.weights, level, spec.robust)
     smooth = smoother(y, run.part(0, _PASSES if spec.robust else 1))
     edf, tss, cutoff = smooth.edf, smooth.tss, None
     residual_df = len(y) - 2 * edf + smooth.variance_df  # the expected RSS, over `scale`
-    rss = scale_rss = smoother.rss(y, smooth)
+    rss = scale_rss = smooth.rss
     if spec.robust and (robust := _reweight(smoother, y, smooth, run)):
         smooth, scale_rss, cutoff = robust
-        rss = smoother.rss(y, smooth)
+        rss = float(frame.weights_or_ones @ smoother.residuals(y, smooth) ** 2)
     has_scale = residual_df > 1e-6 * len(y)
     estimator = Loess(
         scale=scale_rss / residual_df if has_scale else None,
@@ -145,4 +139,24 @@ def _reweight(smoother: _Smoother, y: Vector, smooth: _Smooth, run: Run) -> tupl
     # Pseudo-values: a response whose plain fit varies as the robust fit does.
     slope = 5 * robustness.mean() - 4 * np.sqrt(robustness).mean()
     pseudo = y + residuals * (robustness / slope - 1)
-    return smooth, smoother.rss(pseudo, smoother(pseudo, run.part(_PASSES - 1, _PASSES))), cutoff
+    return smooth, smoother(pseudo, run.part(_PASSES - 1, _PASSES)).rss, cutoff
+
+
+@kernel
+def _between(weight: Vector, total: Vector, mean: float) -> float:
+    """The squared error of the points' means about one number."""
+    squares = 0.0
+    for point in range(len(weight)):
+        squares += weight[point] * (total[point] / weight[point] - mean) ** 2
+    return squares
+
+
+@kernel
+def _sums(weight: Vector, total: Vector, fit: Vector, influence: Vector, variance: Vector) -> tuple[float, ...]:
+    """Some points' parts of tr(L) and of tr(L'L), and the squared error of their means."""
+    edf = variance_df = squares = 0.0
+    for point in range(len(weight)):
+        edf += min(weight[point] * influence[point], 1.0)  # no point adds more, whatever interpolation says
+        variance_df += min(weight[point] * variance[point], 1.0)
+        squares += weight[point] * (total[point] / weight[point] - fit[point]) ** 2
+    return edf, variance_df, squares

@@ -44,13 +44,16 @@ def build_grid(windows: Windows, sources: Sources, sample: Matrix, variance: flo
     `sample` holds the points of some rows, and `variance` is that of y.
     """
     axes, most = windows.points.shape
-    fewer, masses = condense(windows, sources, sample, FOR_FITS) if axes > 2 else (windows, sources)
+    is_condensed = axes > 2 or windows.shear is not None  # stand-ins would not serve
+    fewer, masses = condense(windows, sources, sample, FOR_FITS) if is_condensed else (windows, sources)
     fit_at = partial(fewer.fit_at, sources=masses, stand_ins=fewer.stand_ins(masses))
     steps = _steps(axes, windows.span)
     rotation, shares = _principal_axes(sample)
     turn, probes = np.eye(axes) if rotation is None else rotation, sample[:, :_PROBES]
-    turned = (turn @ windows.points[:, part] for part in blocks(most))
-    bounds = np.hstack([np.column_stack([block.min(axis=1), block.max(axis=1)]) for block in turned])
+    bounds = np.hstack([windows.boxes.low, windows.boxes.high])
+    if rotation is not None:
+        turned = (turn @ windows.points[:, part] for part in blocks(most))
+        bounds = np.hstack([np.column_stack([block.min(axis=1), block.max(axis=1)]) for block in turned])
     while steps < most:
         knots = [
             _place_knots(along, ends.min(), ends.max(), max(3, math.ceil(steps * share)), _TAILS ** (1 / axes))
@@ -71,13 +74,13 @@ def build_grid(windows: Windows, sources: Sources, sample: Matrix, variance: flo
         ratios = np.sqrt(grid.fit_at(probes)[VARIANCE] / fits[VARIANCE, : probes.shape[1]])
         if np.abs(np.log(np.clip(ratios, 1 / 3, 3))).mean() < _SE_TOLERANCE:
             has_heap = windows.counts.max() > windows.rows / 2
-            trusted = not has_heap and _has_variances(grid, windows.outermost(), sample, fit_at)
+            trusted = not has_heap and _has_variances(grid, windows, sample, fit_at)
             return Built(grid, fits[SUPPORT].min() <= COLLINEAR, trusted)
         steps *= 1.6
     return None
 
 
-def _has_variances(grid: Grid, outermost: Matrix, sample: Matrix, fit_at: FitAt) -> bool:
+def _has_variances(grid: Grid, windows: Windows, sample: Matrix, fit_at: FitAt) -> bool:
     """Try the outermost points, and the rows whose variance moves most when every other knot is left out."""
     halves = [np.append(np.arange(0, len(along) - 1, 2), len(along) - 1) for along in grid.knots]
     coarse = Grid(
@@ -85,9 +88,10 @@ def _has_variances(grid: Grid, outermost: Matrix, sample: Matrix, fit_at: FitAt)
         rotation=grid.rotation,
         values=grid.values.reshape(*map(len, grid.knots), 3)[np.ix_(*halves)].reshape(-1, 3),
     )
+    sample = np.hstack([sample, windows.loneliest(sample.shape[1])])
     doubts = np.abs(np.log(coarse.fit_at(sample)[VARIANCE] / grid.fit_at(sample)[VARIANCE]))
     doubtful = doubts.argsort()[-max(_PROBES, len(grid.values) // 10) :]
-    probes = np.hstack([sample.take(doubtful, axis=1), outermost])
+    probes = np.hstack([sample.take(doubtful, axis=1), windows.outermost()])
     ratios = np.sqrt(grid.fit_at(probes)[VARIANCE] / fit_at(probes, Run())[VARIANCE])
     return bool(np.abs(ratios - 1).max() < _WORST_SE)
 
@@ -142,7 +146,9 @@ def _steps(axes: int, span: float) -> float:
 
 def _principal_axes(sample: Matrix) -> tuple[Matrix | None, Vector]:
     """A rotation and each axis's share of knots: closely correlated columns fill only a grid's diagonal."""
-    covariance = np.atleast_2d(np.cov(np.clip(sample, -3, 3)))
+    if len(sample) == 1:
+        return None, np.ones(1)
+    covariance = np.cov(np.clip(sample, -3, 3))
     close = covariance**2 > np.outer(*[covariance.diagonal()] * 2) / 2
     if not np.triu(close, 1).any():
         return None, np.ones(len(sample))

@@ -10,14 +10,15 @@ from pydantic import Field
 
 from knotwork.frames.variables import Variable
 from knotwork.methods.loess.windows import box_size
-from knotwork.support.parallel import kernel
-from knotwork.support.records import Indices, Matrix, Record, Vector, read_only
+from knotwork.support.parallel import kernel, shares, thread_map
+from knotwork.support.records import Mask, Matrix, Record, Vector, read_only
+from knotwork.support.sorting import sorted_keys
 
 FARTHEST = 1e50
 """In scaled units. Farther coordinates are held here, so that their powers stay finite."""
 Order = NDArray[np.uint32]
-_NONE = np.empty(0)
-_SAMPLE = 4_000  # rows
+_ONES, _AS_GIVEN = read_only(np.empty(0)), np.empty(0, np.uint32)  # stand for weights and for an order
+_SAMPLE, _WORTH_SHARING = 4_000, 40_000  # rows
 
 
 class Scaling(Record):
@@ -39,16 +40,15 @@ class Cloud:
     sample: Matrix
     """The points of some rows, whatever order those came in."""
 
-    def pool(self, weights: Vector | None, y: Vector, level: float = 0.0) -> Vector:
-        """The sum of weight × (y - level) at each point."""
-        sums, weights = np.zeros(len(self.counts)), _NONE if weights is None else weights
-        _walk(self.order, self.counts, read_only(weights), read_only(y), level, _NONE, sums)
-        return read_only(sums)
+    def pool(self, weights: Vector | None, y: Vector, level: float = 0.0) -> tuple[Vector, float]:
+        """The sum of weight × (y - level) at each point, and the rows' squared error about their points' means."""
+        sums, given = np.empty(len(self.counts)), (_ONES if weights is None else read_only(weights), read_only(y))
 
-    def rss(self, weights: Vector | None, y: Vector, level: float, fitted: Vector) -> float:
-        """The rows' squared error about `level` plus their point's fitted value."""
-        weights = read_only(_NONE if weights is None else weights)
-        return _walk(self.order, self.counts, weights, read_only(y), level, fitted, _NONE)
+        def pool_some(part: slice) -> float:
+            first, rows = int(self.counts[: part.start].sum()), int(self.counts[part].sum())
+            return _pool(self.order[first : first + rows], self.counts[part], *given, level, sums[part])
+
+        return read_only(sums), sum(thread_map(pool_some, shares(len(sums), _WORTH_SHARING)))
 
     def spread(self, values: Vector) -> Vector:
         """Each row's point's value."""
@@ -66,7 +66,8 @@ def learn_axes(columns: Sequence[Vector], variables: Sequence[Variable]) -> tupl
     if len(columns) == 1:  # any unit gives the same windows, and this origin rounds no value
         low, high = variables[0].low, variables[0].high
         return (Scaling(origin=min(max(0.0, low), high), unit=high - low),)
-    return tuple(map(_trimmed_axis, columns))
+    is_long = len(columns[0]) > _WORTH_SHARING
+    return tuple(thread_map(_trimmed_axis, columns) if is_long else map(_trimmed_axis, columns))
 
 
 def _trimmed_axis(column: Vector) -> Scaling:
@@ -82,88 +83,85 @@ def _trimmed_axis(column: Vector) -> Scaling:
     return Scaling(origin=origin, unit=1.0)
 
 
-def scaled(columns: Sequence[Vector], axes: Sequence[Scaling]) -> Matrix:
+def scaled(columns: Sequence[Vector], axes: Sequence[Scaling], order: Order = _AS_GIVEN) -> Matrix:
     places = np.empty((len(axes), len(columns[0])))
-    for place, column, axis in zip(places, columns, axes, strict=True):
-        with np.errstate(over="ignore"):
-            np.divide(np.subtract(column, axis.origin, out=place), axis.unit, out=place)
-    places.clip(-FARTHEST, FARTHEST, out=places)
-    places += 1 / FARTHEST  # this and its undoing tie values so close that their distance cubed is zero
-    places -= 1 / FARTHEST
+
+    def scale_some(part: slice) -> None:
+        for place, column, axis in zip(places, columns, axes, strict=True):
+            given = read_only(np.ascontiguousarray(column if len(order) else column[part], np.float64))
+            _scale(given, order[part], axis.origin, axis.unit, place[part])
+
+    thread_map(scale_some, shares(places.shape[1], _WORTH_SHARING))
     return places
 
 
 def gather(columns: Sequence[Vector], axes: Sequence[Scaling]) -> Cloud:
-    places, rows = scaled(columns, axes), len(columns[0])
-    strips = math.ceil((rows / box_size(*places.shape)) ** (1 / len(axes)))
-    # Sorting keys that carry their row in the low bits is several times faster than an argsort.
-    row_bits = (1 << rows.bit_length()) - 1
-    keys = np.empty(rows, np.int64)
-    spare = keys.view(np.float64)  # all work is done in these two arrays, which end as the points and their counts
-    _sort_keys(places, strips, row_bits, spare, keys)
-    keys.sort()
-    keys &= row_bits
-    order = keys.astype(np.uint32)
-    for place in places:
-        for part in blocks(rows):
-            spare[part] = place.take(order[part])
-        place[:] = spare
+    rows = len(columns[0])
+    strips = math.ceil((rows / box_size(len(axes), rows)) ** (1 / len(axes)))
+    positions = _positions(scaled(columns, axes), strips) if len(axes) > 1 else columns[0]
+    order = sorted_keys(positions).astype(np.uint32)  # their low halves
+    del positions
+    places = scaled(columns, axes, order)
     ranks = np.arange(min(rows, _SAMPLE)) * (math.sqrt(5) - 1) / 2 % 1  # these steps fall in with no regular design
     sample = places.take((ranks * rows).astype(np.intp), axis=1)
-    count = _merge_ties(places, spare)
-    points = places.ravel()[: len(axes) * count].reshape(-1, count)
-    for point, place in zip(points, places, strict=True):
-        point[:] = place[:count]
-    return Cloud(read_only(points), read_only(spare[:count]), order, sample)
+    is_last = np.ones(rows, np.bool_)  # of its point's rows
+    (places[:, 1:] != places[:, :-1]).any(axis=0, out=is_last[:-1])
+    counts = np.ones(np.count_nonzero(is_last))
+    if len(counts) < rows:
+        _merge_ties(places, is_last, places.ravel(), counts)
+    points = places.ravel()[: len(axes) * len(counts)].reshape(len(axes), -1)
+    return Cloud(read_only(points), read_only(counts), order, sample)
 
 
 @kernel
-def _merge_ties(places: Matrix, counts: Vector) -> int:
-    """Move the distinct places to the front, and count them."""
-    last, counts[0] = 0, 1
-    for row in range(1, len(counts)):
-        differs = False
-        for axis in range(len(places)):
-            differs |= places[axis, row] != places[axis, last]
-        last += differs
-        counts[last] = 1 if differs else counts[last] + 1
-        for axis in range(len(places)):
-            places[axis, last] = places[axis, row]
-    return last + 1
+def _scale(column: Vector, order: Order, origin: float, unit: float, places: Vector) -> None:
+    for i in range(len(places)):
+        place = min(max((column[order[i] if len(order) else np.uint64(i)] - origin) / unit, -FARTHEST), FARTHEST)
+        places[i] = place + 1 / FARTHEST - 1 / FARTHEST  # ties values so close that their distance cubed is zero
 
 
 @kernel
-def _walk(order: Order, counts: Vector, w: Vector, y: Vector, level: float, fitted: Vector, sums: Vector) -> float:
-    """The rows' squared error. Adds each point's error to `sums`. The weights, `fitted` and `sums` may be empty."""
-    point, left, squares, batch = -1, 0.0, 0.0, np.empty((2, 1024))
+def _positions(places: Matrix, strips: int) -> Vector:
+    """These order the rows by strips across every axis but the last, and then along the last."""
+    last, positions = len(places) - 1, np.zeros(places.shape[1])
+    for axis in range(last + 1):
+        step = 3.0 * strips ** (last - 1 - axis) if axis < last else 0.0
+        tilt = math.sqrt(axis + 2) / 1000 if axis < last else 1.0  # keeps apart points that tie on the last axis only
+        for row in range(len(positions)):
+            across = places[axis, row] / (2 + abs(places[axis, row]))
+            positions[row] += step * np.floor((across + 1) / 2 * strips) + tilt * across
+    return positions
+
+
+@kernel
+def _merge_ties(places: Matrix, is_last: Mask, points: Vector, counts: Vector) -> None:
+    """Fill `points`, which may be the same memory as `places`, axis after axis."""
+    at = np.uint64(0)
+    for axis in range(len(places)):
+        for row in range(len(is_last)):
+            points[at] = places[axis, row]
+            at += np.uint64(is_last[row])
+    at, count = np.uint64(0), 0
+    for row in range(len(is_last)):
+        counts[at] = count = count + 1
+        at, count = at + np.uint64(is_last[row]), count * (not is_last[row])
+
+
+@kernel
+def _pool(order: Order, counts: Vector, weights: Vector, y: Vector, level: float, sums: Vector) -> float:
+    point, left, batch = -1, 0.0, np.empty((2, 1024))
+    weight = total = mean = within = 0.0
     for start in range(0, len(order), 1024):
         rows = order[start : start + 1024]
         for i in range(len(rows)):  # a loop this short waits for many scattered rows at once
-            batch[0, i], batch[1, i] = y[rows[i]], w[rows[i]] if len(w) else 1.0
+            batch[0, i], batch[1, i] = y[rows[i]] - level, weights[rows[i]] if len(weights) else 1.0
         for i in range(len(rows)):
+            value, w = batch[0, i], batch[1, i]
             if left == 0:
-                point, left = point + 1, counts[point + 1]
-            error = batch[0, i] - level - (fitted[point] if len(fitted) else 0.0)
-            squares, left = squares + batch[1, i] * error * error, left - 1
-            if len(sums):
-                sums[point] += batch[1, i] * error
-    return squares
-
-
-@kernel
-def _sort_keys(places: Matrix, strips: int, row_bits: int, positions: Vector, keys: Indices) -> None:
-    """Order the rows by strips across every axis but the last, and then along the last.
-
-    `positions` and `keys` are the same memory.
-    """
-    last = len(places) - 1
-    for row in range(len(keys)):
-        strip, along = 0.0, places[last, row] / (2 + abs(places[last, row])) if last else places[0, row]
-        for axis in range(last):
-            across = places[axis, row] / (2 + abs(places[axis, row]))
-            strip = strip * strips + int((across + 1) / 2 * strips)
-            along += across * math.sqrt(axis + 2) / 1000  # keeps apart points that tie on the last axis only
-        positions[row] = 3 * strip + along
-    for row in range(len(keys)):
-        bits = keys[row] ^ ((keys[row] >> 63) & (2**63 - 1))  # an integer that sorts as the float does
-        keys[row] = bits & ~row_bits | row
+                point, left, weight, total, mean = point + 1, counts[np.uint64(point + 1)], w, w * value, value
+            else:  # West (1979)
+                share = w / (weight + w)
+                within += weight * share * (value - mean) ** 2
+                weight, total, mean = weight + w, total + w * value, mean + share * (value - mean)
+            sums[np.uint64(point)], left = total, left - 1
+    return within
