@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import signal, stats
 from scipy.special import expit, ndtri
 
 import knotwork
@@ -118,27 +118,23 @@ def test_effects_list_each_groups_values(solver):
         assert (np.array(effects[term].lower) < theirs).all() and (np.array(effects[term].upper) > theirs).all()
 
 
-@pytest.mark.parametrize(
-    ("formula", "family"),
-    [
-        ("y ~ s(z, k=6, df=3) + s(x, k=6, shape='increasing') + re(g)", "gaussian"),
-        ("y ~ x + s(z, g, bs='fs', k=4)", "gaussian"),
-        ("count ~ s(z, k=6) + x + I(2 * x) + (1 + x | g) + (1 | h)", "poisson"),
-        ("count ~ x + (1 + x || g)", "negative_binomial"),
-    ],
-)
-def test_an_arrow_gives_the_answers_of_the_whole_matrix(formula, family, monkeypatch):
-    found, rows = [], ROWS.with_columns(pl.col("h").reverse(), g=pl.col("g") + 3)
+def under_both_solvers(formula, rows, monkeypatch, **options):
+    """Each as it opens from an export."""
     for kind in ("dense", "arrow"):
         use(kind, monkeypatch)
-        model = knotwork.Model.load(gam(formula, ROWS, family=family).model_dump(mode="json"))
-        assert model.estimator.information.kind == kind
+        yield knotwork.Model.load(gam(formula, rows, **options).model_dump(mode="json"))
+
+
+def assert_alike(models, rows, rtol=1e-5):
+    def answers(model):
         result, estimator = model.predict(rows, interval="prediction"), model.estimator
-        covariance = estimator.covariance(np.arange(len(estimator.coefficients))[::-3])
-        deviations = [(own.sd, own.lower, own.upper) for own in model.summary().variances]
-        found.append([result.prediction, result.se, covariance, deviations, model.metrics.aic, estimator.reference_df])
-    for dense, eliminated in zip(*found, strict=True):
-        assert_allclose(eliminated, dense, rtol=1e-5, atol=1e-8)
+        yield from (result.prediction, result.se, model.metrics.aic or 0, model.metrics.edf)
+        yield estimator.covariance(np.arange(len(estimator.coefficients))[::-3])
+        yield [(own.sd, own.lower, own.upper) for own in model.summary().variances]
+        yield estimator.without_sandwich().reference_df
+
+    for dense, eliminated in zip(*map(answers, models), strict=True):
+        assert_allclose(eliminated, dense, rtol=rtol, atol=1e-3 * rtol)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "quasi_poisson"])
@@ -154,24 +150,91 @@ def test_an_arrow_gives_them_under_gcv(family, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("formula", "family", "series", "stored"),
+    ("formula", "options"),
     [
-        ("y ~ s(z, k=6, df=3) + (1 + x | g) + (1 | h)", "gaussian", "g", "arrow"),
-        ("count ~ x + (1 | g)", "poisson", "g", "arrow"),
-        ("y ~ x + (1 | g)", "gaussian", None, "dense"),
+        ("y ~ s(z, k=6, df=3) + s(x, k=6, shape='increasing') + re(g)", {}),
+        ("y ~ x + s(z, g, bs='fs', k=4)", {}),
+        ("count ~ s(z, k=6) + x + I(2 * x) + (1 + x | g) + (1 | h)", {"family": "poisson"}),
+        ("count ~ x + (1 + x || g)", {"family": "negative_binomial"}),
+        ("count ~ 0 + offset(x) + (1 + x | g)", {"family": "poisson"}),
     ],
 )
-def test_an_arrow_serves_series_that_lie_within_its_levels(formula, family, series, stored, monkeypatch):
-    found, rows = [], ROWS.with_row_index("time").with_columns(pl.col("h").reverse()).sample(300, shuffle=True, seed=0)
+def test_an_arrow_gives_the_answers_of_the_whole_matrix(formula, options, monkeypatch):
+    models = list(under_both_solvers(formula, ROWS, monkeypatch, **options))
+    assert [model.estimator.information.kind for model in models] == ["dense", "arrow"]
+    assert_alike(models, ROWS.with_columns(pl.col("h").reverse(), g=pl.col("g") + 3))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "quasi_poisson"])
+def test_an_arrow_gives_them_under_gcv(family, monkeypatch):
+    formula = "count ~ s(z, k=6) + x + I(2 * x) + (1 + x || g) + (1 | h)"
+    models = list(under_both_solvers(formula, ROWS, monkeypatch, family=family, criterion="gcv"))
+    assert models[1].estimator.information.kind == "arrow"
+    results = (model.predict(ROWS, interval="confidence") for model in models)
+    assert_allclose(*([own.prediction, own.se] for own in results), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "width"),
+    [
+        ("y ~ s(z, k=6, df=3) + (1 + x | g) + (1 | h)", {"ar1": 0.6, "series": {"time": "time", "group": "g"}}, None),
+        ("count ~ x + (1 | g)", {"family": "poisson", "ar1": 0.6, "series": {"time": "time", "group": "g"}}, None),
+        ("y ~ s(z, k=6) + (1 | week)", {"ar1": True, "series": {"time": "time"}}, 2),
+        ("y ~ x + I(2 * x) + (1 + x | week) + (1 | h)", {"ar1": 0.6, "series": {"time": "time"}}, 4),
+        ("count ~ x + (1 + x || week)", {"family": "poisson", "ar1": -0.3, "series": {"time": "time"}}, 4),
+        ("y ~ 0 + (1 | week)", {"ar1": 0.8, "series": {"time": "time", "group": "f"}}, 5),
+        ("y ~ x + (1 | g)", {"ar1": 0.6, "series": {"time": "time"}}, 60),
+        ("y ~ s(pair, k=5, rho=0.5) + (1 | week)", {}, 2),
+    ],
+)
+def test_an_arrow_serves_series_within_its_levels_or_passing_through_them(formula, options, width, monkeypatch):
+    time = pl.col("time")
+    rows = ROWS.with_row_index("time").with_columns(pl.col("h").reverse(), week=time // 6 * 37 % 127, pair=time // 2)
+    rows = rows.sample(500, shuffle=True, seed=0)
     monkeypatch.setattr(bands, "_CHUNK_BANDS", 200)
-    for kind in ("dense", "arrow"):
-        use(kind, monkeypatch)
-        model = gam(formula, rows, family=family, ar1=0.6, series={"time": "time", "group": series})
-        result, leverages = model.predict(rows, interval="confidence"), knotwork.residuals(model, rows).leverage
-        found.append([result.prediction, result.se, leverages, [own.upper for own in model.summary().variances]])
-    assert model.estimator.information.kind == stored
-    for dense, eliminated in zip(*found, strict=True):
-        assert_allclose(eliminated, dense, rtol=1e-5, atol=1e-8)
+    models = list(under_both_solvers(formula, rows, monkeypatch, **options))
+    band = models[1].estimator.information.band
+    assert band.entries.shape[1] <= width if width else band is None
+    assert_alike(models, rows)
+    assert_allclose(*(knotwork.residuals(model, rows).leverage for model in models), rtol=1e-5)
+
+
+def weeks(count, deviation=1.0, seed=0):
+    rng, day = np.random.default_rng(seed), np.arange(5 * count)
+    week, noise = rng.permutation(count)[day // 5], signal.lfilter([0.6], [1, -0.8], rng.normal(size=len(day)))
+    return pl.DataFrame({"day": day, "week": week, "y": noise + rng.normal(0, deviation, count)[week]})
+
+
+def test_levels_that_follow_one_another_in_time_do_not_count_against_the_limit():
+    spec = {"method": "gam", "formula": "y ~ (1 | week)", "ar1": True, "series": {"time": "day"}}
+    model = knotwork.fit(spec, weeks(2000), limits=Limits(coefficients=100))
+    assert (model.metrics.rho, model.summary().variances[0].sd) == pytest.approx((0.8, 1), rel=0.04)
+    shuffled = weeks(2000).with_columns(pl.col("week").shuffle(seed=0))
+    with pytest.raises(LimitError, match=r"levels of re\(week\).*do not follow one another"):
+        knotwork.fit(spec, shuffled, limits=Limits(coefficients=100))
+
+
+def test_levels_that_share_a_time_are_held_in_one_matrix(monkeypatch):
+    use("arrow", monkeypatch)
+    model = gam("y ~ s(day, k=5, rho=0.5) + (1 | week)", weeks(30).with_columns(pl.col("day") // 2))
+    assert model.estimator.information.kind == "dense"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_linked_levels_are_tested_as_in_the_whole_matrix(seed, monkeypatch):
+    rows = weeks(60, 0.15, seed).with_columns(x=pl.col("day").sin())
+    models = under_both_solvers("y ~ (1 + x | week)", rows, monkeypatch, ar1=0.8, series={"time": "day"})
+    dense, linked = (model.summary().smooths[0] for model in models)
+    assert linked.statistic * linked.reference_df == pytest.approx(dense.statistic * dense.reference_df, rel=0.02)
+    assert linked.p_value == pytest.approx(dense.p_value, abs=0.01)
+
+
+@pytest.mark.parametrize("change", [{"ranks": [0] * 200}, {"ranks": [1, 0]}, {"entries": [[1.0, 0.0]]}])
+def test_a_band_that_does_not_fit_its_levels_is_refused(change):
+    stored = gam("y ~ (1 | week)", weeks(200), ar1=0.8, series={"time": "day"}).model_dump(mode="json")
+    stored["estimator"]["information"]["band"] |= change
+    with pytest.raises(SpecError, match="not a valid model"):
+        knotwork.Model.load(stored)
 
 
 @pytest.mark.parametrize("name", ["reml", "gcv"])

@@ -11,30 +11,35 @@ import scipy
 from knotwork.design import kernels
 from knotwork.design.bands import Banded, BandedBasis, Bands, Forms, size_of
 from knotwork.design.design import Design, Gram, constraint_of
-from knotwork.design.term import Term
+from knotwork.design.term import INTERCEPT, Term
+from knotwork.frames.series import Order
 from knotwork.solver.arrow import STEP, ArrowFactor, ArrowInformation, ArrowInverse, ArrowRoot, Layout
 from knotwork.solver.coupling import Blocks, Coupling
 from knotwork.solver.dense import DenseInformation
 from knotwork.solver.information import Factor, StoredFactor
+from knotwork.solver.links import Band, narrowest
 from knotwork.solver.objective import Sensitivity
+from knotwork.support.errors import LimitError
 from knotwork.support.parallel import CORES
 from knotwork.support.records import Indices, Matrix, Sparse, Vector, require
 from knotwork.support.simd import LANES
 from knotwork.support.supervision import reserve
 
 _WORTH_ELIMINATING = 150  # coefficients
+_WIDEST_BAND = 100  # coefficients. Each costs as much time as the square of this.
 _SPARSE = 8  # A term's coupling is sparse if a typical level's rows touch under one in so many of its columns,
 _WIDE = 32  # and it has more than these.
+_NOTHING = INTERCEPT.model_copy(update={"constraint": np.zeros((1, 0))})  # the head of a model with no other term
 
 
 def design_for(terms: Sequence[Term], basis: BandedBasis, rows: int) -> Design:
-    """An arrow, if some factor has levels enough and leaves a head."""
+    """An arrow, if some factor has levels enough."""
     pools: dict[tuple[int, ...], list[int]] = {}
     for index, term in enumerate(terms):
         if term.is_pooled and term.copies > 1:
             pools.setdefault(term.factors, []).append(index)
     pooled = max(pools.values(), key=lambda own: sum(terms[index].size for index in own), default=[])
-    if sum(terms[index].size for index in pooled) <= _WORTH_ELIMINATING or len(pooled) == len(terms):
+    if sum(terms[index].size for index in pooled) <= _WORTH_ELIMINATING:
         return Design(terms, basis)
 
     def is_wide(index: int) -> bool:
@@ -53,7 +58,7 @@ def design_of(terms: Sequence[Term], information: StoredFactor | None) -> Design
     starts = {place.start: index for index, place in enumerate(design.places)}
     head = [starts[column] for column in information.head.tolist() if column in starts]
     pooled = [term for index, term in enumerate(terms) if index not in head]
-    require(head and len({term.factors for term in pooled}) == 1, "the arrow fits no factor")
+    require(len({term.factors for term in pooled}) == 1, "the arrow fits no factor")
     require(all(term.is_pooled and term.copies == len(information.roots) for term in pooled), "levels are missing")
     arrow = ArrowDesign(terms, design.basis, head, 0)
     require(all(map(np.array_equal, arrow.layout, information.inverse.layout)), "the arrow is laid out wrongly")
@@ -61,12 +66,18 @@ def design_of(terms: Sequence[Term], information: StoredFactor | None) -> Design
 
 
 class ArrowDesign(Design):
-    def __init__(self, terms: Sequence[Term], basis: BandedBasis, head: Sequence[int], wide: int) -> None:
-        """`head` lists the terms that are not set apart, and the last `wide` of them have a sparse coupling."""
+    def __init__(
+        self, terms: Sequence[Term], basis: BandedBasis, head: Sequence[int], wide: int, ranks: Indices | None = None
+    ) -> None:
+        """`head` lists the terms that are not set apart, and the last `wide` of them have a sparse coupling.
+
+        If series link the levels, `ranks` are their places along the band.
+        """
         super().__init__(terms, basis)
-        self._kept, self._narrow = head, len(head) - wide
+        self._kept, self._ranks = head, ranks
         self._pooled = [index for index in range(len(terms)) if index not in head]
-        self._head = Design([terms[index] for index in head])
+        self._head = Design([terms[index] for index in head] or [_NOTHING])
+        self._narrow = len(self._head.terms) - wide
 
     @property
     def head(self) -> Design:
@@ -75,7 +86,10 @@ class ArrowDesign(Design):
     @cached_property
     def layout(self) -> Layout:
         head, pooled = ([np.r_[self.places[index]] for index in own] for own in (self._kept, self._pooled))
-        return Layout(np.concatenate(head), np.hstack([own.reshape(self._split.levels, -1) for own in pooled]))
+        return Layout(
+            np.concatenate([np.empty(0, np.int64), *head]),
+            np.hstack([own.reshape(self._split.levels, -1) for own in pooled]),
+        )
 
     @cached_property
     def new_gram(self) -> Callable[[], Gram]:
@@ -83,17 +97,37 @@ class ArrowDesign(Design):
         reserve("groups", 8 * (CORES + 3) * self.layout.levels.size * (split.narrow_columns + 4 * split.size + 20))
         return partial(ArrowGram, split)
 
-    def for_series(self, columns: Sequence[Vector], starts: Indices) -> Design:
-        """A series that passes from one level to another ties the two together, which leaves no arrow."""
-        changes = (np.flatnonzero(np.diff(columns[index])) + 1 for index in self.terms[self._pooled[0]].factors)
-        return self if all(np.isin(rows, starts).all() for rows in changes) else Design(self.terms, self.basis)
+    def for_series(self, columns: Sequence[Vector], order: Order) -> Design:
+        """A series that passes from one level to another links the two. Links that no narrow band holds fill D in."""
+        term, size = self.terms[self._pooled[0]], self._split.size
+        codes = [columns[index].astype(np.int64) for index in term.factors]
+        levels = np.ravel_multi_index(codes, [margin.size for margin in term.margins[: len(codes)]])
+        changes = np.setdiff1d(np.flatnonzero(np.diff(levels)) + 1, order.runs[:-1][np.isinf(order.gaps)], True)
+        if not changes.size:
+            return self
+        ranks = narrowest(term.copies, before := levels[changes - 1], after := levels[changes])
+        width = size * (np.abs(ranks[before] - ranks[after]).max() + 1)
+        if width <= _WIDEST_BAND and np.isin(changes, order.runs).all():  # each time lies in one level
+            reserve("linked groups", 80 * self.layout.levels.size * (width + self.head.size))
+            return ArrowDesign(self.terms, self.basis, self._kept, 0, ranks)
+        if self.basis.size > self.basis.most_dense:
+            raise LimitError(
+                f"Under AR(1) errors, levels of {term.label} that are neighbours in time are linked. Here they do not "
+                f"follow one another in any order, so they count against the limit of {self.basis.most_dense:,} "
+                f"coefficients, and the model has {self.basis.size:,}. If each level is a series of its own, name it "
+                "as the group of series. Otherwise use fewer levels, or cluster in place of ar1."
+            )
+        return Design(self.terms, self.basis)
 
     def information(self, gram: Gram) -> ArrowInformation:
         assert isinstance(gram, ArrowGram)
         narrow, wide = self._constraints
         dense, sparse = gram.dense[:, : len(narrow)] @ narrow, gram.sparse() @ wide
         coupling = Coupling.of(dense.reshape(*self.layout.levels.shape, -1), sparse)
-        return ArrowInformation(self.layout, DenseInformation(self.head.total(gram.head)), coupling, gram.blocks)
+        links = (
+            None if self._ranks is None else Band.of(self._ranks, *map(np.concatenate, zip(*gram.links, strict=True)))
+        )
+        return ArrowInformation(self.layout, DenseInformation(self.head.total(gram.head)), coupling, gram.blocks, links)
 
     def variances(self, factor: Factor | StoredFactor) -> Forms:
         inverse = factor.inverse if isinstance(factor, ArrowRoot) else factor
@@ -126,7 +160,7 @@ class ArrowDesign(Design):
         basis, pooled = self.basis, [self.terms[index] for index in self._pooled]
         table = np.zeros((len(self.terms), 4), np.int64)
         table[:, 0] = [place.start for place in basis.places]
-        table[self._kept, 1] = [place.start for place in self.head.basis.places]
+        table[self._kept, 1] = [place.start for place in self.head.basis.places[: len(self._kept)]]
         table[self._pooled, 2] = counts = [len(term.constraint) for term in pooled]
         table[self._pooled, 3] = np.cumsum(counts) - counts
         return _Split(
@@ -175,6 +209,8 @@ class ArrowGram(Gram):
         self._split = split
         self.blocks = np.zeros((split.levels, split.size, split.size))
         self.dense = np.zeros((split.levels * split.size, split.narrow_columns + LANES - 1))
+        self.links: list[tuple[Indices, Indices, Blocks]] = []
+        """As `Band.of` takes them."""
         self._entries: list[tuple[Vector, Indices, Indices]] = []
 
     def add(self, bands: Bands, weights: Vector) -> None:
@@ -186,10 +222,21 @@ class ArrowGram(Gram):
         head, levels, within = self._split(bands)
         super().add_lagged(head, weights, runs, own, lagged)
         sums = np.add.reduceat(weights[:, None] * within, runs[:-1])
+        level, times = levels[runs[:-1]], np.arange(len(sums))
+        is_link = (level != np.roll(level, 1)) & (lagged != 0) & (times > 0)
+        later, inner = np.flatnonzero(is_link), (lagged * ~is_link)[1:, None]
         pulls = own[:, None] * sums
-        pulls[1:] += lagged[1:, None] * sums[:-1]
-        pulls[:-1] += lagged[1:, None] * sums[1:]
+        pulls[1:] += inner * sums[:-1]
+        pulls[:-1] += inner * sums[1:]
         self._add_levels(head, levels, within, weights[:, None] * pulls.repeat(np.diff(runs), axis=0))
+        products = lagged[later, None, None] * sums[later, :, None] * sums[later - 1, None]
+        self.links.append((level[later], level[later - 1], products))
+        for here, there in ((0, 1), (1, 0)) if later.size else ():  # a time's rows, with the level of its neighbour
+            time = times.repeat(np.diff(runs)) + here
+            rows = np.flatnonzero(np.isin(time, later))
+            time, own_head = time[rows], Bands(head.values.take(rows, 1), head.starts.take(rows, 1), head.widths)
+            pulls = (weights[rows] * lagged[time])[:, None] * sums[time - there]
+            self._add_levels(own_head, level[time - there], np.zeros_like(pulls), pulls)
 
     def add_levels_of(self, parts: Sequence[Bands], weights: Mapping[tuple[int, int], Vector]) -> Sequence[Bands]:
         """For several predictors, with weights for pairs of them. Returns their heads, which are still to be added."""
@@ -216,6 +263,7 @@ class ArrowGram(Gram):
     def __add__(self, other: Self) -> Self:
         self.blocks += other.blocks
         self.dense += other.dense
+        self.links += other.links
         if entries := self._entries + other._entries:
             self._entries = entries
             merged = self.sparse().tocoo()

@@ -103,7 +103,7 @@ class BandedBasis:
     """
 
     def __init__(self, blocks: Sequence[Sequence[Margin]], most_dense: int = MOST_DENSE) -> None:
-        self.blocks, self._most_dense = blocks, most_dense
+        self.blocks, self.most_dense = blocks, most_dense
         self.places = consecutive([size_of(margins) for margins in blocks])
         self.size: int = self.places[-1].stop
         widths = [_product_widths(margins) for margins in blocks]
@@ -113,8 +113,8 @@ class BandedBasis:
 
     def zeros(self, dimensions: int = 1) -> Banded:
         """For sums to be added to."""
-        if dimensions == 2 and self.size > self._most_dense:
-            raise LimitError(f"The model has {self.size:,} coefficients, and the limit is {self._most_dense:,}.")
+        if dimensions == 2 and self.size > self.most_dense:
+            raise LimitError(f"The model has {self.size:,} coefficients, and the limit is {self.most_dense:,}.")
         return Banded(np.zeros((self.size + _PADDING,) * dimensions))
 
     def banded(self, array: Vector) -> Banded:

@@ -9,6 +9,7 @@ import scipy
 
 from knotwork.design.bands import Banded, BandedBasis, Bands, Forms
 from knotwork.design.term import Penalty, Term
+from knotwork.frames.series import Order
 from knotwork.solver.dense import DenseInformation
 from knotwork.solver.information import Factor, Information, StoredFactor
 from knotwork.solver.objective import Sensitivity
@@ -70,8 +71,8 @@ class Design:
         """It pickles, without the terms."""
         return partial(Gram, self.basis)
 
-    def for_series(self, columns: Sequence[Vector], starts: Indices) -> "Design":
-        """The same terms, for errors that are correlated within the series that start at these rows."""
+    def for_series(self, columns: Sequence[Vector], order: Order) -> "Design":
+        """The same terms, for errors that are correlated in time. The columns are in that order."""
         return self
 
     def information(self, gram: Gram) -> Information:

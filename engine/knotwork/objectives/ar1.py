@@ -93,7 +93,7 @@ class WorkingModel:
     def objective(self, rho: float, estimates_scale: bool) -> "CorrelatedSquares":
         """One pass."""
         runs, shares_of_time, basis = self.order.runs, self._shares_of_time, self.design.basis
-        design = self.design.for_series(self.columns, runs[:-1][np.isinf(self.order.gaps)])
+        design = self.design.for_series(self.columns, self.order)
         new_gram = design.new_gram
         own, lagged, within, scores, squares, log_determinant = self._precision(rho)
 

@@ -4,6 +4,10 @@ No row holds two levels of a factor, so D has a small block for each. All other 
 dense A. Eliminating the levels leaves the head's covariance Vₐ = (A - C'D⁻¹C)⁻¹. With U = D⁻¹C,
 
     V = [[0, 0], [0, D⁻¹]] + [I, -U']' Vₐ [I, -U'].
+
+Errors that are correlated in time can link neighbouring levels, and D is then a `Band`. Most of V is still that of an
+arrow without links: the one with the same U and Vₐ, whose D⁻¹ has the same diagonal blocks. Only covariances between
+two levels need the band itself.
 """
 
 from dataclasses import dataclass, field, replace
@@ -17,6 +21,7 @@ from pydantic import Field, model_validator
 from knotwork.solver.coupling import Blocks, Coupling, each_times, inverse_roots, transposed
 from knotwork.solver.dense import DenseFactor, DenseInformation, DenseRoot
 from knotwork.solver.information import StoredFactor
+from knotwork.solver.links import Band, StoredBand
 from knotwork.solver.penalties import PenaltyMatrix
 from knotwork.support.errors import LimitError
 from knotwork.support.parallel import shares, thread_map
@@ -69,6 +74,8 @@ class ArrowInformation:
     head: DenseInformation
     coupling: Coupling
     blocks: Blocks
+    links: Band | None = None
+    """The rest of D."""
     _latest: list["ArrowFactor"] = field(default_factory=list, init=False, repr=False)
 
     def diagonal(self) -> Vector:
@@ -78,6 +85,8 @@ class ArrowInformation:
         head, levels = self.layout.split(vectors)
         top = self.head.matrix @ head + self.coupling.transposed_times(levels)
         bottom = self.coupling.times(head) + each_times(self.blocks, levels)
+        if self.links:
+            bottom += self.links.times(levels)
         return self.layout.joined(top, bottom).reshape(vectors.shape)
 
     def without(self, aliased: Mask) -> "ArrowInformation":
@@ -95,6 +104,7 @@ class ArrowInformation:
 
     @property
     def is_indefinite(self) -> bool:
+        """Only least squares have links, and they are never asked."""
         nudges = _NUDGE * np.abs(self.blocks.diagonal(0, 1, 2)) + 1e-100
         roots, _, is_definite = inverse_roots(self.blocks, nudges, np.eye(nudges.shape[1]))
         nudged = self.head.matrix + np.diag(_NUDGE * np.abs(self.head.diagonal()))
@@ -130,9 +140,11 @@ class ArrowInverse:
     layout: Layout
     coupling: Coupling
     roots: Blocks
-    """L⁻¹ for each level, where D = LL'."""
+    """R for each level, where D⁻¹ = R'R."""
     schur: DenseFactor | DenseRoot
     """Of A - C'D⁻¹C."""
+    band: Band | None = field(default=None, kw_only=True)
+    """D, if levels are linked. The coupling and the roots are then those of the arrow without links."""
 
     @property
     def dense(self) -> Indices:
@@ -151,7 +163,7 @@ class ArrowInverse:
     def solve(self, vectors: Matrix) -> Matrix:
         head, levels = self.layout.split(vectors)
         head = self.schur.solve((head - self.coupling.transposed_times(each_times(self.within, levels))).T).T
-        levels = each_times(self.within, levels - self.coupling.times(head))
+        levels = each_times(self.within, levels - self.coupling.times(head)) + self._between(levels)
         return self.layout.joined(head, levels).reshape(vectors.shape)
 
     def covariance(self, own: Indices | None = None) -> Matrix:
@@ -166,11 +178,16 @@ class ArrowInverse:
         reserve("covariance", 24 * len(own) * (len(own) + width))
         units = scipy.sparse.csr_array((np.ones(len(own)), (np.arange(len(own)), own)), (len(own), self.layout.size))
         loadings = self._loadings(units)
-        return np.asarray(loadings @ self.schur.covariance() @ loadings.T + units @ self._known_head @ units.T)
+        covariance, apart = loadings @ self.schur.covariance() @ loadings.T, np.flatnonzero(places >= width)
+        chosen = places[apart] - width
+        known_head = self.band.inverse_among(chosen) if self.band else self._within[chosen][:, chosen].toarray()
+        covariance[np.ix_(apart, apart)] += known_head
+        return np.asarray(covariance)
 
     def paired(self, left: Sparse, right: Sparse) -> Vector:
         through = self._loadings(left) @ self.schur.covariance() * self._loadings(right)
-        return np.asarray(through.sum(axis=1) + (left @ self._known_head * right).sum(axis=1))
+        own, known_head = self.layout.levels.ravel(), self.band.inverse.sparse if self.band else self._within
+        return np.asarray(through.sum(axis=1) + (left[:, own] @ known_head * right[:, own]).sum(axis=1))
 
     def traces_under(self, penalty: PenaltyMatrix, parts: Matrix) -> tuple[Vector, Matrix]:
         """As `Factor.traces`, for parts that are not negative and are the same for all levels.
@@ -199,18 +216,36 @@ class ArrowInverse:
             second[:, j] += mixed
             for k, other in products.items():
                 second[j, k] = second[k, j] = second[j, k] + np.einsum("ab,ba->", products[j], other)
+        if self.band:
+            own = np.flatnonzero(in_levels.any(axis=1))
+            shares = (split.root.T * in_levels[own, None]) @ split.root
+            second[np.ix_(own, own)] += self._traces_between(self.band, shares)
         return first, second
+
+    def _traces_between(self, band: Band, shares: Blocks) -> Matrix:
+        """What E, the part of D⁻¹ between levels, adds: tr(E P_j E P_k) + 2 tr(P_j E P_k U Vₐ U')."""
+        pulls = each_times(self.within, self.coupling.dense)
+        spread, about = np.tensordot(pulls, self.schur.covariance(), 1), np.empty_like(shares)
+        for k, share in enumerate(shares):
+            check_in()
+            about[k] = (band.about(share) - np.einsum("gia,ab,gbj->gij", self.within, share, self.within)).sum(axis=0)
+            about[k] += 2 * np.einsum("gia,gja->ij", self._between(np.einsum("ij,gja->gia", share, pulls)), spread)
+        return np.asarray(np.tensordot(shares, about, ((1, 2), (1, 2))))
+
+    def _between(self, levels: Blocks) -> Blocks:
+        """E @ levels"""
+        return self.band.solve(levels) - each_times(self.within, levels) if self.band else np.zeros(())
 
     def _loadings(self, rows: Sparse) -> Matrix:
         """rows @ [I, -U']'"""
-        pulls = (rows @ self._known_head)[:, self.layout.levels.ravel()]
+        pulls = rows[:, self.layout.levels.ravel()] @ self._within
         return np.asarray(rows[:, self.layout.head].toarray() - self.coupling.combined(pulls))
 
     @cached_property
-    def _known_head(self) -> Sparse:
-        """V's first part, which holds D⁻¹."""
-        rows, columns = np.broadcast_arrays(self.layout.levels[:, :, None], self.layout.levels[:, None])
-        return scipy.sparse.csr_array((self.within.ravel(), (rows.ravel(), columns.ravel())), (self.layout.size,) * 2)
+    def _within(self) -> Sparse:
+        """As one matrix, level by level."""
+        steps = np.arange(len(self.within) + 1)
+        return scipy.sparse.bsr_array((self.within, steps[:-1], steps)).tocsr()
 
     @cached_property
     def _places(self) -> Indices:
@@ -232,9 +267,18 @@ class ArrowFactor(ArrowInverse):
     def of(cls, information: ArrowInformation, penalty: PenaltyMatrix) -> Self:
         layout, coupling = information.layout, information.coupling
         split = _SplitPenalty.of(penalty, layout)
-        roots, log_determinant, _ = inverse_roots(information.blocks, penalty.diagonal[split.level_rows], split.root)
-        schur = DenseInformation(information.head.matrix - coupling.gram(roots)).factor(split.head)
-        return cls(layout, coupling, roots, schur, information, penalty, log_determinant + schur.log_determinant)
+        diagonals, band = penalty.diagonal[split.level_rows], None
+        if information.links:
+            band = information.links.plus(
+                information.blocks + np.einsum("ri,gr,rj->gij", split.root, diagonals, split.root)
+            )
+            (roots, coupling, explained), log_determinant = band.unlinked(coupling), band.log_determinant
+        else:
+            roots, log_determinant, _ = inverse_roots(information.blocks, diagonals, split.root)
+            explained = coupling.gram(roots)
+        schur = DenseInformation(information.head.matrix - explained).factor(split.head)
+        log_determinant += schur.log_determinant
+        return cls(layout, coupling, roots, schur, information, penalty, log_determinant, band=band)
 
     @cached_property
     def edf(self) -> Vector:
@@ -276,6 +320,7 @@ class ArrowFactor(ArrowInverse):
             pointers=coupling.pointers if coupling.values.size else np.empty(0, np.int64),
             columns=coupling.columns,
             values=coupling.values,
+            band=StoredBand(ranks=self.band.ranks, entries=self.band.entries) if self.band else None,
         )
 
 
@@ -294,6 +339,7 @@ class ArrowRoot(StoredFactor):
     columns: StoredIndices
     values: StoredVector
     """These three are as in `Coupling`, or all empty."""
+    band: StoredBand | None = None
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
@@ -306,6 +352,10 @@ class ArrowRoot(StoredFactor):
         ordered = not self.pointers[:1].any() and (self.pointers[:-1] <= self.pointers[1:]).all()
         require(ordered and self.pointers.max(initial=0) == len(columns) == len(self.values), "pointers are astray")
         require(((self.narrow <= columns) & (columns < len(self.head))).all(), "columns are out of range")
+        if band := self.band:
+            rows, width = band.entries.shape
+            is_whole = len(band.ranks) == count and size <= width <= rows == count * size
+            require(is_whole and self.narrow == len(self.head), "the band has the wrong size")
         return self
 
     @property
@@ -323,7 +373,8 @@ class ArrowRoot(StoredFactor):
         pointers = self.pointers if self.pointers.size else np.zeros(layout.levels.size + 1, np.int64)
         dense = self.coupling.reshape(count, len(first), self.narrow)
         coupling = Coupling(dense, pointers, self.columns, self.values, len(self.head))
-        return ArrowInverse(layout, coupling, self.roots.reshape(count, len(first), -1), self.schur)
+        band = Band(self.band.ranks, self.band.entries) if self.band else None
+        return ArrowInverse(layout, coupling, self.roots.reshape(count, len(first), -1), self.schur, band=band)
 
     def solve(self, vectors: Matrix) -> Matrix:
         return self.inverse.solve(vectors)

@@ -3,6 +3,7 @@
 A level's rows touch most columns of a curve, but few levels of a second factor. So C is [dense | sparse].
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -32,7 +33,15 @@ class Coupling:
     width: int
 
     @classmethod
-    def of(cls, dense: Blocks, sparse: Sparse) -> "Coupling":
+    def of(cls, dense: Blocks, sparse: Sparse | None = None) -> "Coupling":
+        if sparse is None:
+            return cls(
+                dense,
+                np.zeros(math.prod(dense.shape[:2]) + 1, np.int64),
+                np.empty(0, np.int64),
+                np.empty(0),
+                dense.shape[2],
+            )
         narrow, pointers, columns = dense.shape[2], sparse.indptr.astype(np.int64), sparse.indices.astype(np.int64)
         return cls(dense, pointers, columns + narrow, sparse.data, narrow + sparse.shape[1])
 
@@ -132,6 +141,11 @@ def transposed(blocks: Blocks) -> Blocks:
 def each_times(left: Blocks, right: Blocks) -> Blocks:
     """left @ right, for which NumPy would call BLAS once for each level."""
     return left * right if left.shape[2] == 1 else _each_times(left, right)
+
+
+def unpenalised_roots(blocks: Blocks) -> Blocks:
+    """As `inverse_roots`, of the blocks alone."""
+    return inverse_roots(np.ascontiguousarray(blocks), np.empty((len(blocks), 0)), np.empty((0, blocks.shape[1])))[0]
 
 
 @kernel

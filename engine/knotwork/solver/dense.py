@@ -104,7 +104,7 @@ class DenseFactor:
         return bool((self.lower.diagonal() ** 2 > 1e-6 * self.information.diagonal()).all())
 
     def solve(self, vectors: Matrix) -> Matrix:
-        return np.asarray(lapack.dpotrs(self.lower, vectors.T, lower=True)[0].T)
+        return np.asarray(lapack.dpotrs(self.lower, vectors.T, lower=True)[0].T) if vectors.size else vectors
 
     def traces(self, parts: Matrix) -> tuple[Vector, Matrix]:
         rooted = self._rooted
@@ -127,11 +127,12 @@ class DenseFactor:
 
     @cached_property
     def _inverse(self) -> Matrix:
-        return np.asarray(lapack.dtrtri(self.lower, lower=True)[0])
+        """An arrow's head may be empty, which LAPACK refuses."""
+        return np.asarray(lapack.dtrtri(self.lower, lower=True)[0]) if self.lower.size else self.lower
 
     @cached_property
     def _covariance(self) -> Matrix:
-        lower = np.asarray(lapack.dlauum(self._inverse, lower=True)[0])
+        lower = np.asarray(lapack.dlauum(self._inverse, lower=True)[0]) if self.lower.size else self.lower
         whole: Matrix = np.add(lower.T, lower, order="C")
         whole.ravel()[:: len(whole) + 1] /= 2
         return whole

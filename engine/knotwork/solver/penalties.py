@@ -52,7 +52,7 @@ class PenaltyMatrix:
 
     def among(self, own: Indices) -> "PenaltyMatrix":
         """The same, as a penalty."""
-        if self.root is None:
+        if self.root is None or not own.size:
             return PenaltyMatrix(self.diagonal[own])
         rows, root = self.root.restricted(own)
         return PenaltyMatrix(self.diagonal[rows], Root([RootBlock(slice(0, len(rows)), slice(0, len(own)), root)]))

@@ -44,5 +44,5 @@ class Root:
             copy, column = np.divmod(own - columns.start, matrix.shape[1])
             copies = np.unique(copy[(columns.start <= own) & (own < columns.stop)])
             found.append((rows.start + len(matrix) * copies[:, None] + np.arange(len(matrix))).ravel())
-            parts.append(((copy == copies[:, None, None]) * matrix[:, column]).reshape(-1, len(own)))
+            parts.append(((copy == copies[:, None, None]) * matrix[:, column]).reshape(len(found[-1]), len(own)))
         return np.concatenate(found), np.concatenate(parts)

@@ -108,8 +108,7 @@ def _check_levels(design: Design, most: int) -> None:
         largest = max(design.head.terms, key=lambda term: term.size)
         raise LimitError(
             f"The model needs {columns:,} coefficients, {largest.size:,} of them in {largest.label}, and the limit is "
-            f"{most:,}. Only the levels of the largest random factor are free of it, beside an intercept or "
-            "another term."
+            f"{most:,}. Only the levels of the largest random factor are free of it."
         )
     check_size(columns, most)
 

@@ -113,6 +113,8 @@ def robust_covariance(
     if (count := len(cluster.levels)) < 2:
         raise DataError(f"{subject_of(cluster.node)} is the same in every row, and cluster needs several groups.")
     own, estimated = estimate.factor.dense, ~estimate.aliased
+    if not own.size:  # the model is only its groups
+        return np.empty((0, 0))
     reserve("sandwich", 32 * len(own) * design.basis.size)
     inverse = estimate.factor.solve((own[:, None] == np.arange(design.size)) * 1.0 * estimated) * estimated  # rows of V
     moves = sums.scores(count, np.ascontiguousarray(design.expand(inverse.T)))
