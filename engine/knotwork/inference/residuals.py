@@ -101,9 +101,8 @@ class RowValues:
             return self.standardised
         with np.errstate(all="ignore"):
             if (tails := self._tails()) is None:
-                deviances = family.losses(
-                    self.frame.y, family.precisions(self.frame.weights_or_ones), self.eta
-                ).deviance
+                precisions = family.precisions(self.frame.weights_or_ones)
+                deviances = family.losses(self.frame.y, precisions, self.eta).deviance
                 return np.asarray(np.sign(self.pearson) * np.sqrt(deviances) / self._spread)
         below, above = tails
         at, drawn = np.maximum(1 - below - above, 0), self._draws

@@ -86,10 +86,8 @@ class Effects(Tabular, Record):
 
     def tables(self) -> dict[str, pl.DataFrame]:
         """All in one, with a column for every axis that any has; and then each under its term."""
-        each, ours = (
-            [effect.to_polars() for effect in self.effects],
-            pl.Schema([("quantity", pl.String), *_CELLS.items()]),
-        )
+        each = [effect.to_polars() for effect in self.effects]
+        ours = pl.Schema([("quantity", pl.String), *_CELLS.items()])
         whole = pl.concat([pl.DataFrame(schema={"term": pl.String, **ours}), *each], how="diagonal_relaxed")
         apart = {effect.term: own for effect, own in zip(self.effects, each, strict=True)}
         return {"all effects": whole[sorted(whole.columns, key=ours.__contains__)]} | apart

@@ -47,9 +47,10 @@ def assign_folds(
             raise SpecError("folds 'loo' needs all rows in memory, and these come in parts. Give a number of folds.")
         return Folds.by(lambda _: np.arange(rows), stream, names, rows, "loo")
     if isinstance(folding, FoldRule) and (name := folding.source) is not None:
-        rule, count = (_by_time if folding.column is folding.group is None else _by_value)(
-            folding, name, seed, stream, rows, run
-        )
+        if folding.column is folding.group is None:
+            rule, count = _by_time(folding, name, stream, rows, run)
+        else:
+            rule, count = _by_value(folding, name, stream, seed, run)
         if count < 2:
             raise DataError(f"Column {name!r} has the same value in every row, so it cannot make folds.")
         return Folds.by(rule, stream, names, count, "each" if folding.forward is None else "forward")
@@ -120,7 +121,7 @@ _Rule = tuple[Callable[[Table], Indices], int]
 """With its number of batches."""
 
 
-def _by_value(rule: FoldRule, name: str, seed: int, stream: Stream, rows: int, run: Run) -> _Rule:
+def _by_value(rule: FoldRule, name: str, stream: Stream, seed: int, run: Run) -> _Rule:
     values, sizes = map(np.concatenate, zip(*stream.each(partial(_count_values, name), [name], run), strict=True))
     distinct, places = np.unique(values, return_inverse=True)
     batches = np.arange(len(distinct))
@@ -129,7 +130,7 @@ def _by_value(rule: FoldRule, name: str, seed: int, stream: Stream, rows: int, r
     return partial(_looked_up, partial(_identities, name), distinct[1:], batches), int(batches.max()) + 1
 
 
-def _by_time(rule: FoldRule, name: str, seed: int, stream: Stream, rows: int, run: Run) -> _Rule:
+def _by_time(rule: FoldRule, name: str, stream: Stream, rows: int, run: Run) -> _Rule:
     """Equal times stay together."""
     some = np.concatenate(list(stream.each(partial(_some_times, name, _MOST_TIMES / rows), [name], run)))
     times, sizes = np.unique(some, return_counts=True)

@@ -27,6 +27,7 @@ from knotwork.support.run import Run
 from knotwork.tables.stream import Stream
 from knotwork.tables.table import Table
 
+_FOLDS = 5
 _PATIENCE = 3  # rungs past the best
 _MOST_REFITS = 10  # in one leave-one-out; plain folds are cheaper than more
 _WORTH_A_MEAN_LEVERAGE = 1000  # rows
@@ -40,11 +41,11 @@ class _TooManyRefits(Exception):
 
 
 def fit_choosing(spec: Spec, stream: Stream, run: Run) -> Model:
+    """The caller has checked the spec's limits, and written it out with `on_rows`."""
     if isinstance(spec, AutoSpec):
         return fit_by_search(spec, stream, run)
-    if not (fields := (spec := spec.on_rows(stream, run)).left_out):
+    if not (fields := spec.left_out):
         return fit_as_given(spec, stream, run)
-    spec.check_limits(run.limits)
     stream, choices = suited(spec, stream, run), []
     description = checked_description(spec, stream, run.part(0, 5))
     for index, field in enumerate(fields):
@@ -81,11 +82,10 @@ def _choose(spec: Spec, field: str, description: Description, run: Run) -> Choic
         with suppress(_TooManyRefits):
             return _climb(spec, field, frame, len(each), partial(_by_leverages, each, fit), run)
     if groups is None:
-        return climb(
-            assign_folds(min(5, rows) if rows <= _WORTH_FOLDS else _HOLDOUT, 0, in_memory, names, rows, chance, setup)
-        )
+        folding = min(_FOLDS, rows) if rows <= _WORTH_FOLDS else _HOLDOUT
+        return climb(assign_folds(folding, 0, in_memory, names, rows, chance, setup))
     sizes = np.bincount(groups)
-    count = 5 if len(sizes) > _FEW_INPUTS else len(sizes)
+    count = _FOLDS if len(sizes) > _FEW_INPUTS else len(sizes)
     batches = batches_of_groups(np.arange(float(len(sizes))), sizes, count, 0)[groups]
     return climb(Folds.by(lambda _: batches, in_memory, names, count))
 

@@ -13,6 +13,7 @@ from knotwork.families.family import Family
 from knotwork.frames.description import Description
 from knotwork.frames.history import with_histories
 from knotwork.frames.needs import Needs
+from knotwork.frames.variables import Variable
 from knotwork.models.fitting import checked_description
 from knotwork.search.response import settled
 from knotwork.selection.assignment import assign_folds, usable
@@ -26,7 +27,7 @@ from knotwork.selection.trials import run_trials
 from knotwork.specs.base import BaseSpec, FamilyName, LinkName, formula_of, needs_of
 from knotwork.specs.methods import AutoSpec, LinearSpec, Spec, TreeSpec, read_spec
 from knotwork.support.errors import KnotworkError, SpecError
-from knotwork.support.records import Notice
+from knotwork.support.records import Notice, Vector
 from knotwork.support.run import Limits, Progress, Run
 from knotwork.tables.stream import Map, Stream
 from knotwork.tables.table import Data
@@ -98,6 +99,12 @@ def _at(spec: Mapping[str, Any], point: dict[str, Any]) -> Spec:
         raise SpecError(f"At the grid point {point!r:.200}: {error}" if point else error) from None
 
 
+def usual_term(variable: Variable, x: Vector) -> str:
+    """A smooth, if there are values enough for one."""
+    is_plain = variable.levels or len(np.unique(x)) < _FEWEST_TO_SMOOTH
+    return variable.expression if is_plain else f"s({variable.expression})"
+
+
 def _usual_methods(options: CompareOptions, stream: Stream, run: Run) -> list[Spec]:
     """From the plainest to the most flexible, each with its complexity left out."""
     gaussian = options.family == "gaussian" and options.link in (None, "identity")
@@ -105,10 +112,7 @@ def _usual_methods(options: CompareOptions, stream: Stream, run: Run) -> list[Sp
     line = read_spec({"method": "linear", "y": options.y, "x": options.x, **shared})
     assert isinstance(line, LinearSpec)
     frame, names = checked_description(line, stream, run.part(0, 25)).frame, line.predictors
-    terms = [
-        variable.expression if variable.levels or len(np.unique(x)) < _FEWEST_TO_SMOOTH else f"s({variable.expression})"
-        for variable, x in zip(frame.variables, frame.columns, strict=True)
-    ]
+    terms = list(map(usual_term, frame.variables, frame.columns))
     numeric = not any(variable.levels for variable in frame.variables)
     suits = {
         "linear": True,
@@ -165,7 +169,8 @@ def _validate(
     if errors:
         message = f"{len(errors)} of {len(specs)} candidates could not be scored. The first: {errors[0]}"
         warnings.append(Notice(code="not_fitted", message=message))
-    warnings += [w for v in scores if isinstance(v, Outcome) for w in v.warnings if w.code == "unseen_level"]
+    outcomes = (result for result in scores if isinstance(result, Outcome))
+    warnings += [notice for each in outcomes for notice in each.warnings if notice.code == "unseen_level"]
     validation = Validation(
         measure=common_measure([spec for spec, _ in sound]),
         n=unusable.usable,

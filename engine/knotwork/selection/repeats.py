@@ -29,11 +29,9 @@ def design_points(frame: Frame) -> Vector | None:
     Their means are then the curve, however sharp, and leaving one out would ask what the design cannot answer.
     """
     x, *others = frame.columns
-    if (
-        others
-        or len(np.unique(x[: 4 * _MOST_DESIGNED])) > _MOST_DESIGNED
-        or len(points := np.unique(x)) > _MOST_DESIGNED
-    ):
+    if others or len(np.unique(x[: 4 * _MOST_DESIGNED])) > _MOST_DESIGNED:  # which spares most columns a sort
+        return None
+    if len(points := np.unique(x)) > _MOST_DESIGNED:
         return None
     is_regular = (np.abs(np.diff(np.log(np.diff(points)))) < np.log(4.5)).all() or len(points) < _FEWEST_INPUTS
     return points if is_regular and len(x) >= 2 * len(points) else None

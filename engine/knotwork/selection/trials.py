@@ -85,9 +85,8 @@ def run_trials(specs: Sequence[Spec], folds: Folds, fit: Fit, run: Run, map: Map
         )
         for place, (groups, fold) in enumerate(wanted)
     ]
-    results = (map or (builtins.map if folds.stream.table is None else thread_map))(
-        partial(_attempt, fit, folds, {}), trials
-    )
+    own_map = builtins.map if folds.stream.table is None else thread_map
+    results = (map or own_map)(partial(_attempt, fit, folds, {}), trials)
     for place, ((groups, where), own_results) in enumerate(zip(wanted, results, strict=True)):
         run.report((place + 1) / len(trials))
         for index, result in zip(chain(*groups), own_results, strict=True):

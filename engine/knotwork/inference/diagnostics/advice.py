@@ -118,7 +118,8 @@ def _distribution(sample: RowValues, outliers: int) -> _Advice:
     # Quantiles assume no distribution, and a yes or no can have only one.
     if sample.model.spec.probabilities or _is_yes_or_no(sample):
         return
-    yield from _uneven_spread(sample) if count >= 50 else ()
+    if count >= 50:
+        yield from _uneven_spread(sample)
     if not sample.has_distribution:
         return
     count -= min(outliers, 3)  # a few stray rows are not a shape
@@ -133,16 +134,13 @@ def _distribution(sample: RowValues, outliers: int) -> _Advice:
 
 
 def _uneven_spread(sample: RowValues) -> _Advice:
-    sizes, pairs = (
-        np.abs(sample.residuals - np.median(sample.residuals)),
-        zip(sample.model.variables, sample.frame.columns, strict=True),
-    )
+    sizes = np.abs(sample.residuals - np.median(sample.residuals))
+    pairs = zip(sample.model.variables, sample.frame.columns, strict=True)
     candidates = {v: x for v, x in pairs if v.role != "random" and len(v.levels) <= _MOST_LEVELS}
     strengths: dict[Variable | None, float] = {}
     for variable, along in [(None, sample.eta), *candidates.items()]:
-        spreads, share, chance = _between_bins(
-            sizes, along, len(variable.levels) * 20 if variable and variable.levels else 5
-        )
+        count = len(variable.levels) * 20 if variable and variable.levels else 5  # so that a rare level gets a bin
+        spreads, share, chance = _between_bins(sizes, along, count)
         if chance * (len(candidates) if variable else 1) < _SURPRISE / 2 and spreads.max() > 1.5 * spreads.min():
             strengths[variable] = share
     if strengths:

@@ -9,9 +9,9 @@ import numpy as np
 from knotwork.families import DISTRIBUTIONS
 from knotwork.frames.variables import Variable
 from knotwork.inference.residuals import RowValues
+from knotwork.selection.comparison import usual_term
 from knotwork.specs.methods import GamSpec
 
-_FEWEST_FOR_A_CURVE = 10  # distinct values
 _SKEWED, _HEAVY = 0.3, 0.5  # the skewness and the excess kurtosis that call for another family
 
 
@@ -21,19 +21,14 @@ def for_spread(rows: RowValues, along: Sequence[Variable]) -> str:
     if not (further and along and family.outcome == "continuous"):
         return in_a_gam(rows, "another family")
     columns = dict(zip(rows.model.variables, rows.frame.columns, strict=True))
-    terms = [
-        each.expression if len(np.unique(columns[each])) < _FEWEST_FOR_A_CURVE else f"s({each.expression})"
-        for each in along
-    ]
+    terms = [usual_term(each, columns[each]) for each in along]
     name, given = further[0].name, _parameters(rows)
     if name in given:
         used = {use.node for use in spec.parameter_formulas[name].uses}
         if not (terms := [term for term, each in zip(terms, along, strict=True) if each.node not in used]):
             return f"a more flexible formula for {name}"
-    return _as_fields(
-        rows,
-        parameters=given | {name: " + ".join([given[name], *terms]) if name in given else "~ " + " + ".join(terms)},
-    )
+    formula = " + ".join([given[name], *terms]) if name in given else "~ " + " + ".join(terms)
+    return _as_fields(rows, parameters=given | {name: formula})
 
 
 def for_shape(rows: RowValues) -> str:

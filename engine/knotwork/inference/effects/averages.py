@@ -174,4 +174,4 @@ def _baselines(estimator: Additive | Distributional, what: Averaged | None) -> H
     """Each stratum's cumulative hazard. Only a Cox model has any."""
     if not isinstance(estimator, Cox) or what is None or what.time is None:
         return Hazards(np.empty(0), np.empty(0), np.empty((0, 1)))
-    return estimator.baseline.at(what.time, np.arange(float(estimator.baseline.timeline.is_first.sum())))
+    return estimator.hazards(what.time, np.arange(float(estimator.baseline.timeline.is_first.sum())))

@@ -1,6 +1,7 @@
 """From a model and rows to an evaluation."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from knotwork.inference.evaluation.survival import scored_spells
 from knotwork.inference.rows import exposures, offsets
 from knotwork.models.fitting import fit_as_given
 from knotwork.models.model import Model
-from knotwork.models.prediction import PredictOptions, read_rows
+from knotwork.models.prediction import Prediction, PredictOptions, read_rows
 from knotwork.selection.scoring import score, weights_of
 from knotwork.specs.methods import read_spec
 from knotwork.support.errors import DataError, KnotworkError
@@ -41,9 +42,8 @@ def evaluate(
     """Judge a model on rows that hold its response. `fields` are those of EvaluateOptions, such as `by`."""
     options = EvaluateOptions.from_user(fields)
     with (run := Run(progress, limits or Limits())).started(), np.errstate(all="ignore"):
-        table, warnings = _predictable_rows(model, Stream.of(data), options, run)
+        table, linked, warnings = _predictable_rows(model, Stream.of(data), options, run)
         reserve("evaluation", 8 * len(table) * (len(model.variables) + 40))
-        linked = model.predict(table, scale="link", extrapolation=options.extrapolation, unseen=options.unseen)
         eta, quantiles, offset = linked.prediction, linked.quantiles or {}, offsets(model, table)
         curves = np.array(list((linked.parameters or quantiles).values()) or [eta])
         if linked.probabilities:
@@ -86,24 +86,22 @@ def evaluate(
 
 def _predictable_rows(
     model: Model, stream: Stream, options: EvaluateOptions, run: Run
-) -> tuple[Table, tuple[Notice, ...]]:
-    """The rows that a fit could use and that have a prediction, and warnings of the others."""
+) -> tuple[Table, Prediction, tuple[Notice, ...]]:
+    """The rows that a fit could use and that have a prediction, that on the link scale, and warnings of the others."""
     needs = model.needs
-    whole = stream.collected(list(dict.fromkeys([*needs.given, *options.by])), "An evaluation", run).table
-    assert whole is not None
+    whole = Table.of(stream.collected(list(dict.fromkeys([*needs.given, *options.by])), "An evaluation", run).table)
     table, _, unusable = usable_rows(needs.required, needs.weights, with_history(needs, whole, model.step))
     unusable.refuse_if_all(needs.weights)
-    found = model.predict(table, scale="link", extrapolation=options.extrapolation, unseen=options.unseen)
-    kept, warnings = (
-        np.flatnonzero(np.isfinite(model.estimator.family.link.mean(found.prediction))),
-        unusable.warnings + found.warnings,
-    )
+    predict = partial(model.predict, scale="link", extrapolation=options.extrapolation, unseen=options.unseen)
+    found = predict(table)
+    kept = np.flatnonzero(np.isfinite(model.estimator.family.link.mean(found.prediction)))
+    warnings = unusable.warnings + found.warnings
     if not len(kept):
         raise DataError(" ".join(["No row has a prediction.", *(each.message for each in found.warnings)]))
     if dropped := len(table) - len(kept):
         message = f"Dropped {dropped} of {len(table)} rows that have no prediction."
-        return table.take(kept), (*warnings, Notice(code="rows_dropped", message=message))
-    return table, warnings
+        return (table := table.take(kept)), predict(table), (*warnings, Notice(code="rows_dropped", message=message))
+    return table, found, warnings
 
 
 def _scored(model: Model, table: Table, eta: Vector, curves: Matrix, options: EvaluateOptions) -> ScoredRows:
