@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import polars as pl
+from scipy.signal import lfilter
 
 import knotwork
 from benchmarks.harness import print_header, print_row, run_r
@@ -37,6 +38,12 @@ def sloped(groups: int, deviations: tuple[float, float], correlation: float = 0)
     return draw
 
 
+def weeks(rng: np.random.Generator) -> dict[str, np.ndarray]:
+    day = np.arange(1400)
+    return {"day": day, "week": day // 7, "y": lfilter([1], [1, -_RHO], rng.normal(size=1500))[100:]}
+
+
+_RHO = 0.8
 _TWO = "y ~ (1 | a) + (1 | b)"
 NULLS = {  # each with the place of the term that does not vary
     "6 blocks of 3 plots that vary": (_TWO, nested(6, 3, 4, (0, 1)), 0),
@@ -46,6 +53,7 @@ NULLS = {  # each with the place of the term that does not vary
     "slopes beside intercepts that vary": ("y ~ x + (1 + x || g)", sloped(18, (2, 0)), 1),
     "correlated, 18 groups": ("y ~ x + (1 + x | g)", sloped(18, (0, 0)), 0),
     "correlated, 200 groups": ("y ~ x + (1 + x | g)", sloped(200, (0, 0)), 0),
+    "200 weeks under AR(1) errors": ("y ~ (1 | week)", weeks, 0),
 }
 
 _IN_MGCV = {
@@ -66,7 +74,8 @@ def main(count: int = 400) -> None:
     rng = np.random.default_rng(0)
 
     def summaries(formula: str, tables: list[dict[str, np.ndarray]]) -> list:
-        return [knotwork.fit({"method": "gam", "formula": formula}, table).summary() for table in tables]
+        errors = {"series": {"time": "day"}, "ar1": _RHO} if "day" in tables[0] else {}
+        return [knotwork.fit({"method": "gam", "formula": formula, **errors}, table).summary() for table in tables]
 
     print_header("term that does not vary", "p < 0.01", "p < 0.05", "mgcv, p < 0.05")
     for name, (formula, draw, place) in NULLS.items():

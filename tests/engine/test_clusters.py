@@ -88,12 +88,28 @@ def test_copies_of_rows_are_no_evidence():
     assert naive.summary().smooths[0].nonlinear_p_value < 1e-6 < 0.01 < often.summary().smooths[0].nonlinear_p_value
 
 
-def test_eliminating_a_factor_changes_no_fixed_effect(monkeypatch):
+@pytest.mark.parametrize("group", ["id", "half"])
+@pytest.mark.parametrize("least_eliminated", [0, np.inf])
+def test_groups_within_clusters_give_the_sandwich_of_generalised_least_squares(group, least_eliminated, monkeypatch):
+    monkeypatch.setattr(arrow, "_WORTH_ELIMINATING", least_eliminated)
+    rows, n = ROWS.with_columns(half=2 * pl.col("id") + pl.col("hit")), len(ROWS)
+    model, matrix = fit(f"y ~ x + z + (1 | {group})", rows), np.column_stack([np.ones(n), rows["x"], rows["z"]])
+    summary, (groups, clusters) = model.summary(), (rows[name].to_dummies().to_numpy() * 1.0 for name in (group, "id"))
+    weighted = np.linalg.solve(
+        summary.variances[0].sd ** 2 * groups @ groups.T + model.metrics.scale * np.eye(n), matrix
+    )
+    residuals = rows["y"].to_numpy() - matrix @ [each.estimate for each in summary.coefficients]
+    moves = clusters.T @ (weighted * residuals[:, None]) @ np.linalg.inv(matrix.T @ weighted)
+    expected = np.sqrt(35 / 34 * (n - 1) / (n - 3) * (moves**2).sum(axis=0))
+    assert_allclose([each.se for each in summary.coefficients], expected, 1e-5)
+
+
+def test_eliminating_a_factor_changes_no_error(monkeypatch):
     dense = fit("y ~ s(x, k=6) + z + (1 | id)")
     monkeypatch.setattr(arrow, "_WORTH_ELIMINATING", 0)
     eliminated = fit("y ~ s(x, k=6) + z + (1 | id)")
     assert eliminated.estimator.sandwich.kind != dense.estimator.sandwich.kind
-    assert_allclose(*(model.estimator.covariance(np.arange(7)) for model in (eliminated, dense)), 1e-3, 1e-7)
+    assert_allclose(*(model.estimator.covariance(np.arange(42)) for model in (eliminated, dense)), 1e-3, 1e-7)
 
 
 def test_a_stream_and_a_stored_model_give_the_same():

@@ -11,6 +11,7 @@ import scipy
 from knotwork.design import kernels
 from knotwork.design.bands import Banded, BandedBasis, Bands, Forms, size_of
 from knotwork.design.design import Design, Gram, constraint_of
+from knotwork.design.margins import Levels
 from knotwork.design.term import INTERCEPT, Term
 from knotwork.frames.series import Order
 from knotwork.solver.arrow import STEP, ArrowFactor, ArrowInformation, ArrowInverse, ArrowRoot, Layout
@@ -65,6 +66,12 @@ def design_of(terms: Sequence[Term], information: StoredFactor | None) -> Design
     return arrow
 
 
+def levels_of(term: Term, columns: Sequence[Vector]) -> Indices:
+    """Each training row's copy of a pooled term."""
+    counts = [margin.count for margin in term.margins if isinstance(margin, Levels)]
+    return np.ravel_multi_index([columns[index].astype(np.int64) for index in term.factors], counts)
+
+
 class ArrowDesign(Design):
     def __init__(
         self, terms: Sequence[Term], basis: BandedBasis, head: Sequence[int], wide: int, ranks: Indices | None = None
@@ -100,8 +107,7 @@ class ArrowDesign(Design):
     def for_series(self, columns: Sequence[Vector], order: Order) -> Design:
         """A series that passes from one level to another links the two. Links that no narrow band holds fill D in."""
         term, size = self.terms[self._pooled[0]], self._split.size
-        codes = [columns[index].astype(np.int64) for index in term.factors]
-        levels = np.ravel_multi_index(codes, [margin.size for margin in term.margins[: len(codes)]])
+        levels = levels_of(term, columns)
         changes = np.setdiff1d(np.flatnonzero(np.diff(levels)) + 1, order.runs[:-1][np.isinf(order.gaps)], True)
         if not changes.size:
             return self

@@ -5,8 +5,11 @@ With V the inverse of the penalised information, S the penalty and u the sum of 
     c Σ (V u)(V u)'  +  scale × V S V
 
 The first part is R's `sandwich::vcovCL`. The second is the allowance for smoothing bias that V itself makes (Marra and
-Wood 2012), so that for independent rows the two add up to about scale × V. The levels of a factor that is eliminated
-keep their own covariance, given the other coefficients.
+Wood 2012), so that for independent rows the two add up to about scale × V.
+
+A random effect whose levels each lie in one cluster is part of that cluster's error. The pull of its penalty then
+belongs to u, where it cancels the level's own score, so the level is left out of both parts. Such levels, and those of
+a factor that is eliminated, keep their own covariance, given the other coefficients.
 
 Smoothness is chosen as if rows were independent, so a smooth follows part of what a cluster shares, and takes it out of
 u. With smooths, V u is therefore divided by 1 - h, where h is the cluster's own share of the information along V u.
@@ -20,6 +23,7 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
+from knotwork.design.arrow import levels_of
 from knotwork.design.bands import Banded, BandedBasis, Bands
 from knotwork.design.cells import add_products_by_cell, times_by_cell, zeros_by_cell
 from knotwork.design.design import Design
@@ -28,6 +32,7 @@ from knotwork.expressions.evaluation import subject_of
 from knotwork.expressions.syntax import Node
 from knotwork.families.family import Family
 from knotwork.frames.description import Description
+from knotwork.frames.frame import Frame
 from knotwork.frames.needs import Use
 from knotwork.frames.variables import Variable
 from knotwork.frames.widening import widened
@@ -37,7 +42,7 @@ from knotwork.objectives.glm import Glm
 from knotwork.solver.estimate import Estimate
 from knotwork.solver.information import StoredFactor
 from knotwork.support.errors import DataError
-from knotwork.support.records import Matrix, Notice, Vector
+from knotwork.support.records import Mask, Matrix, Notice, Vector
 from knotwork.support.run import Run
 from knotwork.support.supervision import reserve
 
@@ -95,8 +100,21 @@ def clustered(
     cluster, design = description.frame.variables[-1], glm.design
     derivatives = partial(_of_a_family, glm.family, design.banded(estimate.coefficients))
     sums = RowwiseSums(training_rows(description, run), design.basis, derivatives)
-    factor = ((glm.size - 1) / (glm.size - fitted.metrics.edf) if glm.family.is_normal else 1) / scale
-    return with_sandwich(fitted, cluster, estimate, robust_covariance(cluster, design, estimate, sums, factor))
+    nested = nested_levels(design, description.frame)
+    edf = fitted.metrics.edf - float(estimate.factor.edf @ nested)
+    factor = ((glm.size - 1) / (glm.size - edf) if glm.family.is_normal else 1) / scale
+    return with_sandwich(fitted, cluster, estimate, robust_covariance(cluster, design, estimate, sums, factor, nested))
+
+
+def nested_levels(design: Design, frame: Frame) -> Mask:
+    """The coefficients of the pooled terms whose levels each lie in one cluster, which is the frame's last column."""
+    nested, clusters = np.zeros(design.size, bool), frame.columns[-1]
+    for term, place in zip(design.terms, design.places, strict=True):
+        if term.is_pooled:
+            levels, cluster_of = levels_of(term, frame.columns), np.empty(term.copies)
+            cluster_of[levels] = clusters
+            nested[place] = np.array_equal(cluster_of[levels], clusters)
+    return nested
 
 
 def with_sandwich(
@@ -107,7 +125,12 @@ def with_sandwich(
 
 
 def robust_covariance(
-    cluster: Variable, design: Design, estimate: Estimate, sums: ClusterSums, factor: float = 1
+    cluster: Variable,
+    design: Design,
+    estimate: Estimate,
+    sums: ClusterSums,
+    factor: float = 1,
+    nested: Mask | None = None,
 ) -> Matrix:
     """Of the factor's dense coefficients, without the scale. `factor` scales c."""
     if (count := len(cluster.levels)) < 2:
@@ -117,11 +140,15 @@ def robust_covariance(
         return np.empty((0, 0))
     reserve("sandwich", 32 * len(own) * design.basis.size)
     inverse = estimate.factor.solve((own[:, None] == np.arange(design.size)) * 1.0 * estimated) * estimated  # rows of V
+    within = np.zeros((len(own), len(own)))
+    if nested is not None:
+        within[np.ix_(nested[own], nested[own])] = _given_the_rest(inverse[:, own], nested[own], estimated[own])
+        inverse *= ~nested
     moves = sums.scores(count, np.ascontiguousarray(design.expand(inverse.T)))
     if design.smooths and not any(term.is_pooled for term in design.terms):  # those take it up instead
         moves /= np.maximum(1 - _leverages(design, estimate, sums, moves), _LEAST_LEFT)[:, None]
     return np.asarray(
-        factor * count / (count - 1) * moves.T @ moves + estimate.factor.penalty.times(inverse) @ inverse.T
+        factor * count / (count - 1) * moves.T @ moves + estimate.factor.penalty.times(inverse) @ inverse.T + within
     )
 
 
@@ -151,6 +178,14 @@ def lower_root(covariance: Matrix) -> Matrix:
     values, vectors = np.linalg.eigh(covariance / np.outer(*[np.where(se > 0, se, 1)] * 2))
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * se
     return np.flip(np.linalg.qr(root[:, ::-1], "r"))
+
+
+def _given_the_rest(covariance: Matrix, own: Mask, estimated: Mask) -> Matrix:
+    """The covariance of some coefficients, were the others known."""
+    rest = ~own & estimated
+    both = covariance[np.ix_(rest, own)]
+    known = both.T @ np.linalg.solve(covariance[np.ix_(rest, rest)], both) if own.any() else 0
+    return np.asarray(covariance[np.ix_(own, own)] - known)
 
 
 def _leverages(design: Design, estimate: Estimate, sums: ClusterSums, moves: Matrix) -> Vector:
