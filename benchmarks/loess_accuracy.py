@@ -1,5 +1,7 @@
 """How far LOESS's interpolated surface is from the exact one, in standard deviations of y.
 
+The standard errors' relative error is given too, as fitted and then bare, which is without the rows.
+
     python -m benchmarks.loess_accuracy [--rows 20000] [--seed 0]
 
 R's default surface is measured beside it when `Rscript` is on the PATH.
@@ -81,7 +83,8 @@ def measure(columns, y, span, degree):
     if len(columns) > 1 and shutil.which("Rscript"):
         fits.append(fitted_by_r(columns, y, span, degree)[rows])
     errors = [np.abs(fit - exact.prediction) / y.std() for fit in fits]
-    figures = list(np.quantile(np.abs(ours.se / exact.se - 1), [0.99, 1]))
+    forgetful = model.without_rows().predict(places, interval="confidence")
+    figures = [gap for own in (ours, forgetful) for gap in np.quantile(np.abs(own.se / exact.se - 1), [0.99, 1])]
     figures += [figure for error in errors for figure in (np.sqrt(np.mean(error[:PLACES] ** 2)), error.max())]
     return len(getattr(model.estimator.surface, "values", ())), figures
 
@@ -94,7 +97,7 @@ def main():
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     options = parser.parse_args()
     rng = np.random.default_rng(options.seed)
-    headings = ("se, 99%", "se, max", "rms", "max", "R rms", "R max")
+    headings = ("se, 99%", "se, max", "bare 99%", "bare max", "rms", "max", "R rms", "R max")
     print("columns shape      span degree vertices", *(f"{heading:>8}" for heading in headings))
     for axes in options.columns:
         for name in options.shapes:

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from fractions import Fraction
 from pathlib import Path
 
@@ -192,6 +193,20 @@ def test_an_exact_line_stays_a_line(slope, way):
 def test_three_rows_cannot_choose_a_bend(way):
     for x, y in np.random.default_rng(0).random((10, 2, 3)):
         assert fit({"x": x, "y": y}, **way).metrics.edf == pytest.approx(2, abs=1e-6)
+
+
+@pytest.mark.parametrize("decimals", [2, 6, 15])
+def test_the_default_takes_less_memory_than_twice_its_columns(decimals):
+    rng = np.random.default_rng(5)
+    x = rng.random(400_000).round(decimals)
+    spec = {"method": "smoothing_spline", "x": "x", "y": "y"}
+    data = {"x": x, "y": np.sin(6 * x) + rng.normal(size=len(x))}
+    knotwork.fit(spec, data)  # loading the kernels takes memory too
+    tracemalloc.start()
+    knotwork.fit(spec, data, keep_rows=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * x.nbytes
 
 
 def test_a_search_that_ends_in_interpolation_says_so():

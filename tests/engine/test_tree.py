@@ -106,12 +106,25 @@ def test_units_do_not_matter(origin, unit, weight):
     assert_allclose((fitted(moved, weights="w") - origin) / unit, fitted(data, weights="w"), atol=1e-6)
 
 
-@pytest.mark.parametrize("heavy", [0, 15, 39])
-def test_one_heavy_row_does_not_hide_the_best_cut(heavy):
-    x = np.arange(40.0)
-    y = (x > 24) + np.random.default_rng(0).normal(0, 0.05, 40)
-    data = {"x": x, "y": y, "w": np.where(x == heavy, 1e18, 1)}
-    assert fit(data, weights="w", max_depth=1, **ANY_SIZE).estimator.threshold[0] == 24.5
+@pytest.mark.parametrize("rows", [40, 4_000])
+@pytest.mark.parametrize("heavy", [0, 0.4, 1])
+def test_one_heavy_row_does_not_hide_the_best_cut(heavy, rows):
+    x, last_low = np.arange(float(rows)), 0.6 * rows
+    y = (x > last_low) + np.random.default_rng(0).normal(0, 0.05, rows)
+    data = {"x": x, "y": y, "w": np.where(x == int(heavy * (rows - 1)), 1e18, 1)}
+    assert fit(data, weights="w", max_depth=1, **ANY_SIZE).estimator.threshold[0] == last_low + 0.5
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_large_node_of_noise_takes_the_best_of_all_cuts(seed):
+    rng = np.random.default_rng(seed)
+    rows, min_leaf = rng.integers(200, 3_000), int(rng.choice([1, 7, 90]))
+    x, y = np.sort(rng.normal(size=rows).round(seed % 4 + 1)), rng.standard_t(3, rows)
+    before = np.arange(1, rows)
+    gains = (y - y.mean()).cumsum()[:-1] ** 2 * rows / before / (rows - before)
+    best = gains[(np.diff(x) > 0) & (np.minimum(before, rows - before) >= min_leaf)].max()
+    metrics = fit({"x": x, "y": y}, cp=0, max_depth=1, min_leaf=min_leaf).metrics
+    assert metrics.null_deviance - metrics.deviance == pytest.approx(best, rel=1e-9)
 
 
 def test_a_stored_tree_that_is_too_deep_is_refused():

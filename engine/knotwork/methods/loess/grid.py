@@ -9,11 +9,14 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from knotwork.methods.loess.kernels import FIT, INFLUENCE, VARIANCE
-from knotwork.support.parallel import kernel, shares, thread_map
+from knotwork.support.parallel import kernel, shares, subroutine, thread_map
 from knotwork.support.records import Indices, Matrix, Record, StoredMatrix, StoredVector, Vector, read_only, require
 
 _Flat = tuple[Vector, Indices, Indices, Matrix]
 """Every axis's knots end to end, where each axis starts, and what `_choose_stencils` gives."""
+_Four = tuple[float, float, float, float]
+
+_step = subroutine(fastmath={"contract"}, _nrt=False)  # no counting of references
 
 
 class Grid(Record):
@@ -49,7 +52,7 @@ class Grid(Record):
         """The table of local fits, but for its last row."""
         places = np.ascontiguousarray(places) if self.rotation is None else self.rotation @ places
         fits, fixed = np.empty((3, places.shape[1])), (self._flat, self.values)
-        parts = shares(places.shape[1], 10_000)
+        parts = shares(places.shape[1], 40_000 // self.dimensions**2)
         thread_map(lambda part: _interpolate(read_only(places), part.start, part.stop, *fixed, fits), parts)
         return fits
 
@@ -87,39 +90,77 @@ def _choose_stencils(knots: Vector, ends: Indices, stencils: Indices, inverse: M
 
 @kernel
 def _interpolate(places: Matrix, start: int, stop: int, flat: _Flat, values: Matrix, fits: Matrix) -> None:
-    axes, (knots, ends, stencils, inverse) = len(places), flat
-    weights, vertices, last_above = np.empty(4**axes), np.empty(4**axes, np.int64), np.empty(axes, np.int64)
-    for axis in range(axes):
-        last_above[axis] = 0
-    for column in range(start, stop):
+    """The earlier axes blend the vertices into a cubic along the last, on which the places then lie."""
+    last, (knots, ends, stencils, inverse) = len(places) - 1, flat
+    weights, vertices, aboves = np.empty(4**last), np.empty(4**last, np.int64), np.zeros(last + 1, np.int64)
+    column = start
+    while column < stop:
         count, weights[0], vertices[0] = 1, 1.0, 0
-        fit = variance = influence = 0.0
-        for axis in range(axes):
-            x, begin, end, above = places[axis, column], ends[axis], ends[axis + 1], last_above[axis]
-            if not (begin < above < end and (knots[above - 1] <= x) & (x < knots[above])):  # rare if sorted
-                above, left = begin, end - begin
-                while left > 0:
-                    half = (left + 1) // 2
-                    above += half * (knots[np.uint64(above + half - 1)] <= x)
-                    left -= half
-                last_above[axis] = above
+        for axis in range(last + 1):
+            x, begin, end = places[axis, column], ends[axis], ends[axis + 1]
+            aboves[axis] = above = _above(knots, begin, end, aboves[axis], x)
             interval = np.uint64(axis + above)
             at, width = stencils[interval, 0], stencils[interval, 1]
-            a = x - knots[at]
-            b = x - knots[at + 1] if width > 1 else 1.0
-            c = x - knots[at + 2] if width > 2 else 1.0
-            d = x - knots[at + 3] if width > 3 else 1.0
-            numerators = b * c * d, a * c * d, a * b * d, a * b * c
-            for i in range(count - 1, -1, -1):  # each vertex so far splits in four, in place
+            nodes = knots[at], knots[at + min(1, width - 1)], knots[at + min(2, width - 1)], knots[at + width - 1]
+            scales = inverse[interval, 0], inverse[interval, 1], inverse[interval, 2], inverse[interval, 3]
+            lagrange = _lagrange(x, nodes, width, scales)
+            for i in range(count - 1 if axis < last else -1, -1, -1):  # each vertex so far splits in four, in place
                 so_far, vertex = weights[np.uint64(i)], vertices[np.uint64(i)] * (end - begin) + at - begin
                 for j in range(4):
-                    weight = so_far * numerators[j] * inverse[interval, j]
-                    corner = np.uint64(vertex + min(j, width - 1))
-                    if axis < axes - 1:
-                        weights[np.uint64(4 * i + j)], vertices[np.uint64(4 * i + j)] = weight, corner
-                    else:
-                        fit += weight * values[corner, FIT]
-                        variance += weight * values[corner, VARIANCE]
-                        influence += weight * values[corner, INFLUENCE]
-            count *= 4
-        fits[FIT, column], fits[VARIANCE, column], fits[INFLUENCE, column] = fit, variance**4, influence**4
+                    weights[np.uint64(4 * i + j)] = so_far * lagrange[j]
+                    vertices[np.uint64(4 * i + j)] = vertex + min(j, width - 1)
+            count *= 4 if axis < last else 1
+        fit = variance = influence = (0.0, 0.0, 0.0, 0.0)
+        for i in range(count):
+            first = vertices[i] * (end - begin) + at - begin
+            fit = _blend(fit, weights[i], values, FIT, first, width)
+            variance = _blend(variance, weights[i], values, VARIANCE, first, width)
+            influence = _blend(influence, weights[i], values, INFLUENCE, first, width)
+
+        beyond = column + 1
+        if last == 0 and begin < above < end:  # then its neighbours in order lie on the same cubic
+            low, high = knots[above - 1], knots[above]
+            while beyond < stop and low <= places[0, np.uint64(beyond)] < high:
+                beyond += 1
+        for place in range(np.uint64(column), np.uint64(beyond)):
+            lagrange = _lagrange(places[last, place], nodes, width, scales)
+            fits[FIT, place] = _dot(lagrange, fit)
+            fits[VARIANCE, place] = _dot(lagrange, variance) ** 4
+            fits[INFLUENCE, place] = _dot(lagrange, influence) ** 4
+        column = beyond
+
+
+@_step
+def _above(knots: Vector, begin: int, end: int, guess: int, x: float) -> int:
+    """The first of an axis's knots that is above x, or `end`."""
+    if begin < guess < end and (knots[guess - 1] <= x) & (x < knots[guess]):
+        return guess
+    above, left = begin, end - begin
+    while left > 0:
+        half = (left + 1) // 2
+        above += half * (knots[np.uint64(above + half - 1)] <= x)
+        left -= half
+    return above
+
+
+@_step
+def _lagrange(x: float, nodes: _Four, width: int, scales: _Four) -> _Four:
+    """The weights of the first `width` nodes. The scales of any others are zero."""
+    a, b = x - nodes[0], x - nodes[1] if width > 1 else 1.0
+    c, d = x - nodes[2] if width > 2 else 1.0, x - nodes[3] if width > 3 else 1.0
+    return b * c * d * scales[0], a * c * d * scales[1], a * b * d * scales[2], a * b * c * scales[3]
+
+
+@_step
+def _blend(sums: _Four, weight: float, values: Matrix, row: int, first: int, width: int) -> _Four:
+    return (
+        sums[0] + weight * values[np.uint64(first), row],
+        sums[1] + weight * values[np.uint64(first + min(1, width - 1)), row],
+        sums[2] + weight * values[np.uint64(first + min(2, width - 1)), row],
+        sums[3] + weight * values[np.uint64(first + width - 1), row],
+    )
+
+
+@_step
+def _dot(u: _Four, v: _Four) -> float:
+    return u[0] * v[0] + u[1] * v[1] + u[2] * v[2] + u[3] * v[3]

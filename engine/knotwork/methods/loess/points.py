@@ -18,7 +18,8 @@ FARTHEST = 1e50
 """In scaled units. Farther coordinates are held here, so that their powers stay finite."""
 Order = NDArray[np.uint32]
 _ONES, _AS_GIVEN = read_only(np.empty(0)), np.empty(0, np.uint32)  # stand for weights and for an order
-_SAMPLE, _WORTH_SHARING = 4_000, 40_000  # rows
+_RANKS = np.arange(4_000) * (math.sqrt(5) - 1) / 2 % 1  # of a sample; these steps fall in with no regular design
+_WORTH_SHARING = 40_000  # rows
 
 
 class Scaling(Record):
@@ -102,8 +103,7 @@ def gather(columns: Sequence[Vector], axes: Sequence[Scaling]) -> Cloud:
     order = sorted_keys(positions).astype(np.uint32)  # their low halves
     del positions
     places = scaled(columns, axes, order)
-    ranks = np.arange(min(rows, _SAMPLE)) * (math.sqrt(5) - 1) / 2 % 1  # these steps fall in with no regular design
-    sample = places.take((ranks * rows).astype(np.intp), axis=1)
+    sample = places.take((_RANKS[:rows] * rows).astype(np.intp), axis=1)
     is_last = np.ones(rows, np.bool_)  # of its point's rows
     (places[:, 1:] != places[:, :-1]).any(axis=0, out=is_last[:-1])
     counts = np.ones(np.count_nonzero(is_last))

@@ -10,7 +10,7 @@ import numpy as np
 
 from knotwork.methods.loess.kernels import SUPPORT, Boxes, LocalTerms, Sources, box_moments, fit_places
 from knotwork.support.parallel import CORES, shares, thread_map
-from knotwork.support.records import Matrix, Vector, read_only
+from knotwork.support.records import Indices, Matrix, Vector, read_only
 from knotwork.support.run import Run
 
 _WORTH_THREADS, _BETWEEN_REPORTS = 1e6, 2e8  # in units of work, each under a nanosecond
@@ -42,14 +42,15 @@ class Windows:
 
     def outermost(self) -> Matrix:
         """The points that are least and greatest on each axis."""
-        size, boxes = self.boxes.size, [*self.boxes.low.argmin(axis=1), *self.boxes.high.argmax(axis=1)]
-        points = np.hstack([self.points[:, box * size : (box + 1) * size] for box in boxes])
+        points = self._points_in([*self.boxes.low.argmin(axis=1), *self.boxes.high.argmax(axis=1)])
         return points.take(np.append(points.argmin(axis=1), points.argmax(axis=1)), axis=1)
 
     def loneliest(self, count: int) -> Matrix:
         """About so many points, from the widest boxes."""
+        return self._points_in(self.boxes.diameter.argsort()[-math.ceil(count / self.boxes.size) :].tolist())
+
+    def _points_in(self, boxes: list[int]) -> Matrix:
         size = self.boxes.size
-        boxes = self.boxes.diameter.argsort()[-math.ceil(count / size) :]
         return np.hstack([self.points[:, box * size : (box + 1) * size] for box in boxes])
 
     def stand_ins(self, sources: Sources) -> Sources | None:
@@ -62,11 +63,10 @@ class Windows:
         parts = shares(len(radii), _WORTH_SHARING // sources.size + 1)
         thread_map(lambda part: box_moments(sources, part.start, part.stop, centres, radii, quadratic, moments), parts)
         # The same pattern, scaled to each box, gets the masses that reproduce the box's moments.
-        powers = (quadratic.factors[quadratic.pairs][..., None] == np.arange(1, axes + 1)).sum(axis=(1, 2))
-        pattern = np.array([0, 1, -1, 0.6, -0.6])[powers]  # a quartic is determined by its values here
+        powers, pattern, to_masses = _pattern(axes)
         shapes = np.maximum((self.boxes.high - self.boxes.low) / np.maximum(2 * radii, 1e-100), 1e-30)
         moments /= (shapes.T[:, None] ** powers).prod(axis=2)[:, None]
-        masses = moments.transpose(1, 0, 2) @ np.linalg.inv((pattern[:, None] ** powers).prod(axis=2))
+        masses = moments.transpose(1, 0, 2) @ to_masses
         points = (centres.T[:, :, None] + pattern.T[:, None] * (shapes * radii)[:, :, None]).reshape(axes, -1)
         return Sources(len(pattern), read_only(points.copy()), *(read_only(m.ravel()) for m in masses))
 
@@ -75,7 +75,9 @@ class Windows:
         count, polynomial = places.shape[1], _polynomial(len(places), self.degree)
         if self.shear is not None:
             polynomial = polynomial._replace(shear=self.shear)
-        visited = min(self.rows, len(self.counts)) + 4 * (self.boxes.size + len(self.boxes.rows))
+        boxes, inside = self.boxes, min(self.rows, len(self.counts))
+        on_rim = 3 * boxes.size * len(boxes.rows) ** (1 - 1 / len(places))
+        visited = inside * (stand_ins or sources).size / boxes.size + on_rim + 4 * len(boxes.rows)
         work = count * visited * (len(polynomial.pairs) + 10)
         tasks = 1 if work < _WORTH_THREADS else max(2 * CORES, math.ceil(work / _BETWEEN_REPORTS))
         step = max(1, math.ceil(count / tasks))
@@ -126,3 +128,12 @@ def _polynomial(axes: int, degree: int) -> LocalTerms:
         np.array([moments.index(product) for product in products]).reshape(len(terms), -1),
         read_only(np.zeros((axes, axes))),
     )
+
+
+@cache
+def _pattern(axes: int) -> tuple[Indices, Matrix, Matrix]:
+    """Each moment's power of each axis, as many places in a unit box, and the map from moments to masses there."""
+    quadratic = _polynomial(axes, 2)
+    powers = (quadratic.factors[quadratic.pairs][..., None] == np.arange(1, axes + 1)).sum(axis=(1, 2))
+    pattern = np.array([0, 1, -1, 0.6, -0.6])[powers]  # a quartic is determined by its values here
+    return powers, pattern, np.linalg.inv((pattern[:, None] ** powers).prod(axis=2))

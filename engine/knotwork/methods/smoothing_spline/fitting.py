@@ -18,7 +18,7 @@ from knotwork.methods.smoothing_spline import smoothness
 from knotwork.methods.smoothing_spline.correlated_noise import second_opinion, variance_inflation
 from knotwork.methods.smoothing_spline.curve import Curve, SmoothingSpline
 from knotwork.methods.smoothing_spline.guards import df_for_ripples, search_past_ties, suitable_asinh
-from knotwork.methods.smoothing_spline.knots import MOST_KNOTS, Knots, SortedRows, finer_cuts, first_cuts
+from knotwork.methods.smoothing_spline.knots import MOST_KNOTS, Knots, SortedRows, finer_cuts
 from knotwork.specs.methods import SmoothingSplineSpec
 from knotwork.support.errors import DataError
 from knotwork.support.records import Notice, read_only
@@ -117,7 +117,7 @@ def _settle(spec: SmoothingSplineSpec, subject: str, rows: SortedRows) -> tuple[
     if (spec.df or 0) > distinct:
         raise DataError(f"{subject} has {distinct} distinct values, too few for df={spec.df:g}. Lower df.")
     log_unit = _log_unit(rows, subject)
-    cuts = first_cuts(rows.x, ties)
+    cuts = rows.first_cuts
     while True:
         check_in()
         knots = Knots(rows, ties[cuts])

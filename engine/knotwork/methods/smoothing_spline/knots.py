@@ -57,6 +57,18 @@ class SortedRows:
         np.not_equal(self.x[1:], self.x[:-1], out=changes[1:-1])
         return changes.nonzero()[0]
 
+    @cached_property
+    def first_cuts(self) -> Indices:
+        """Runs, as places among the distinct values. The first and last values are always knots."""
+        distinct = len(self.ties) - 1
+        if distinct <= MOST_KNOTS:
+            return np.arange(distinct + 1)
+        even = np.linspace(1, distinct - 1, _FIRST_RUNS + 1).astype(np.int64)
+        ends = self.x[self.ties[even]]
+        middles = self.ties.searchsorted(self.x.searchsorted((ends[:-1] + ends[1:]) / 2))  # these part clusters
+        cuts = np.sort(np.concatenate([[0, distinct], even, middles]))
+        return cuts[np.diff(cuts, prepend=-1) > 0]
+
 
 class Knots:
     """Rows pooled by runs, which start at `edges`."""
@@ -106,17 +118,6 @@ class Knots:
         """Into how many each run must be cut for the curve to be all but straight along it."""
         edf = np.add.reduceat(self.solve(stiffness)[1], np.searchsorted(self.x, self.rows.x[self.edges[:-1]]))
         return np.where(edf > _MOST_EDF, 1.5 * edf / _MOST_EDF, 1)
-
-
-def first_cuts(x: Vector, ties: Indices) -> Indices:
-    """Runs, as places among the distinct values. The first and last values are always knots."""
-    distinct = len(ties) - 1
-    if distinct <= MOST_KNOTS:
-        return np.arange(distinct + 1)
-    even = np.linspace(1, distinct - 1, _FIRST_RUNS + 1).astype(np.int64)
-    ends = x[ties[even]]
-    middles = ties.searchsorted(x.searchsorted((ends[:-1] + ends[1:]) / 2))  # these part clusters
-    return np.unique(np.concatenate([[0, distinct], even, middles]))
 
 
 def finer_cuts(cuts: Indices, parts: Vector) -> Indices:

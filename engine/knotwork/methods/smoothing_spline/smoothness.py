@@ -17,7 +17,8 @@ _Point = tuple[float, float]
 _Scores = Iterator[tuple[float, float]]
 """For each log stiffness in turn: a criterion's score, and about how many degrees of freedom the fit has."""
 _STIFFEST = 14.0  # a straight line, to eight digits
-_SMOOTH_STEP, _FINE = 0.6, 50
+_SMOOTH_STEP = 0.6  # scores this close together fix the score between them to several digits
+_FINE = 50  # places to a step, at which their polynomial is searched
 ROUNDING = 1e-26  # a mean squared error. Among fits that are exact to rounding, it lets the stiffest win.
 
 

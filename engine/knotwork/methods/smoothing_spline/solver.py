@@ -20,7 +20,7 @@ Line = tuple[float, float, float, float, float]
 there and that level's variance, and its slope and that slope's precision. The two are independent."""
 LANES = 8
 """Each step of a sweep waits for the last, so this many sweeps side by side take little longer than one."""
-# The lanes' lines and sums share one array, at these offsets, or their loops would not vectorise.
+# A sweep's lines, and after them its stiffnesses and sums, share one array, or its loop would not vectorise.
 _STIFFNESS, _SQUARES, _VARIANCES, _FORWARD = 5 * LANES, 6 * LANES, 7 * LANES, 10 * LANES
 
 
