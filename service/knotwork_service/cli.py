@@ -192,6 +192,6 @@ def openapi() -> None:
 @app.command(name="compile")
 def compile_kernels() -> None:
     """Compile the kernels now, so that the first start is quick."""
-    from knotwork_service.warmup import warm_up
+    from knotwork_service.warmup import compile_all
 
-    warm_up()
+    compile_all()

@@ -247,7 +247,7 @@ class Client:
         with watched(True, "Waiting") as progress:
             try:
                 while not job.has_ended:
-                    time.sleep(pause := min(1.5 * pause, _LONGEST_PAUSE))
+                    time.sleep(pause := min(1.2 * pause, _LONGEST_PAUSE))
                     job = self.job(job.id)
                     if progress:
                         progress(job.progress)

@@ -1,12 +1,14 @@
-"""Whatever a formula or an imported model holds, the answer is a result or a 422.
+"""Whatever a formula or an imported model holds, the answer is a sound result or a 422 that gives a reason.
 
 For a long run: NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(mktemp -d) FUZZ_EXAMPLES=20000 pytest tests/service/test_fuzz.py
 """
 
 import json
 import os
+import re
 from functools import cache
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -24,27 +26,8 @@ fuzzing = settings(
 COLUMNS = st.sampled_from(["age", "age", "site", "wage", "`age`", "d$age", "1", "0", "1e308", '"north"', "TRUE"])
 OPTIONS = st.builds(
     "{}={}".format,
-    st.sampled_from(
-        [
-            "df",
-            "k",
-            "knots",
-            "cuts",
-            "degree",
-            "by",
-            "period",
-            "shape",
-            "raw",
-            "bins",
-            "pieces",
-            "bs",
-            "m",
-            "fx",
-            "asinh",
-            "labels",
-            "probs",
-        ]
-    ),
+    st.sampled_from(["df", "k", "knots", "cuts", "degree", "by", "period", "shape", "raw", "bins", "pieces", "bs"])
+    | st.sampled_from(["m", "fx", "asinh", "labels", "probs"]),
     st.sampled_from(["0", "1", "4", "-1", "2.5", "1e999", "[]", "[30, 30]", "c(25, 40)", "site", '"convex"'])
     | st.sampled_from(['"ts"', '"ad"', '"cc"', '"re"', "T", "(0, 1e-300)", "range(age)"]),
 )
@@ -61,21 +44,6 @@ TERMS = st.recursive(
     ),
     max_leaves=5,
 )
-FORMULAS = st.one_of(TERMS.map("wage ~ {}".format), st.text("wage~s()[]`\"'\\+*,=.1e é\0\n", max_size=20))
-VALUES = st.sampled_from([None, True, -1, 0, 1, 2, 7, 2**31, 2**63, 0.5, 1e308, -1e308, "", "x", "(", [], [[]], {}])
-
-
-def is_accepted(reply):
-    assert reply.status_code in (200, 201, 422), reply.text
-    return reply.is_success
-
-
-@fuzzing
-@given(FORMULAS)
-def test_any_formula(api, formula):
-    is_accepted(api.post("/fit", json={"spec": {"method": "gam", "formula": formula}, "data": ROWS, "store": False}))
-
-
 SOUND = {
     "age": ["age", "log(age)", "poly(age, 3)", "ns(age, df=3)", "rcs(age, 4)", "cut(age, 3)", "I((age - mean(age))^2)"],
     "site": ["site", "C(site)", 'relevel(site, "north")', '(site == "east")'],
@@ -84,17 +52,52 @@ SOUND = {
         *("s(age, by=site)", "te(age, sin(age))", "s(age, I(9 * sin(age)))", 's(age, site, bs="fs")', "(1 | site)"),
     ],
 }
+SOUND_TERMS = st.sampled_from([term for terms in SOUND.values() for term in terms])
+NEARLY_SOUND = st.builds("{} {} {}".format, SOUND_TERMS, st.sampled_from("+++:*-/"), SOUND_TERMS | TERMS)
+NOISE = st.text("wage~s()[]`\"'\\+*,=.1e é\0\n", max_size=20)
+FORMULAS = st.one_of(TERMS.map("wage ~ {}".format), NEARLY_SOUND.map("wage ~ {}".format), NOISE)
+VALUES = st.sampled_from([None, True, -1, 0, 1, 2, 7, 2**31, 2**63, 0.5, 1e308, -1e308, "", "x", "(", [], [[]], {}])
+PYTHON_S_WORDS = re.compile(r"NoneType|Traceback|object has no|could not be broadcast|index out of|out of bounds")
+
+
+def is_accepted(reply):
+    """A refusal must be in Knotwork's own words."""
+    if not reply.is_success:
+        assert not PYTHON_S_WORDS.search(detail := refused(reply, 422)) and len(detail.split()) > 2, detail
+    return reply.is_success
+
+
+def assert_is_a_least_squares_fit(api, model):
+    """Its predictions give its deviance, and its spec gives it again."""
+    predicted = ok(api.post("/predict", json={"model": model["id"], "data": ROWS}))["prediction"]
+    again = ok(api.post("/fit", json={"spec": model["spec"], "data": ROWS, "store": False}))
+    deviance = pytest.approx(model["metrics"]["deviance"], rel=1e-4, abs=1e-9)
+    assert again["metrics"]["deviance"] == deviance
+    assert np.sum((np.array(predicted) - ROWS["wage"]) ** 2) == deviance
+
+
+def test_any_formula_is_fitted_or_refused_with_a_reason(api):
+    accepted = []
+
+    @fuzzing
+    @given(FORMULAS)
+    def fit(formula):
+        reply = api.post("/fit", json={"spec": {"method": "gam", "formula": formula}, "data": ROWS})
+        accepted.append(is_accepted(reply))
+        if accepted[-1]:
+            assert_is_a_least_squares_fit(api, reply.json())
+
+    fit()
+    assert 0.15 < np.mean(accepted) < 0.85, np.mean(accepted)
 
 
 @settings(fuzzing, max_examples=fuzzing.max_examples // 2)
 @given(st.fixed_dictionaries({name: st.sampled_from(terms) for name, terms in SOUND.items()}), st.sampled_from("+*:/"))
 def test_any_sound_formula_fits_and_its_spec_fits_the_same_again(api, terms, operator):
-    def fit(spec):
-        return ok(api.post("/fit", json={"spec": spec, "data": ROWS, "store": False}))
-
-    first = fit({"method": "gam", "formula": "wage ~ {age} {} {site} + {smooth}".format(operator, **terms)})
-    assert 0 < first["metrics"]["deviance"] <= first["metrics"]["null_deviance"]
-    assert fit(first["spec"])["metrics"]["deviance"] == pytest.approx(first["metrics"]["deviance"], rel=1e-4)
+    spec = {"method": "gam", "formula": "wage ~ {age} {} {site} + {smooth}".format(operator, **terms)}
+    model = ok(api.post("/fit", json={"spec": spec, "data": ROWS}))
+    assert 0 < model["metrics"]["deviance"] <= model["metrics"]["null_deviance"]
+    assert_is_a_least_squares_fit(api, model)
 
 
 @cache
@@ -108,6 +111,12 @@ def places(value):
         yield value, key
         if isinstance(value[key], dict | list):
             yield from places(value[key])
+
+
+def test_an_unchanged_export_is_accepted(api):
+    """Or the next test could pass by refusing everything."""
+    for name in examples.SPECS:
+        ok(api.post("/models", json=json.loads(export(name))))
 
 
 @fuzzing

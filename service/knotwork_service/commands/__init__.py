@@ -1,1 +1,1 @@
-"""What `knotwork fit`, `predict`, `evaluate` and `cross-validate` do. None needs a server."""
+"""What `knotwork fit`, `predict`, `evaluate`, `table` and `cross-validate` do. None needs a server."""

@@ -31,6 +31,5 @@ async def evaluate(request: Request) -> Response:
 def run_evaluation(services: Services, call: EvaluateCall, rows: CallRows, run: Run) -> Evaluated:
     stored, placement = services.models.for_analysis(call.model), services.placement(rows, run)
     options = {name: getattr(call, name) for name in knotwork.EvaluateOptions.model_fields}
-    data = placement.stream if placement.table is None else placement.table
-    found = knotwork.evaluate(stored.model, data, progress=run.progress, limits=run.limits, **options)
+    found = knotwork.evaluate(stored.model, placement.rows, progress=run.progress, limits=run.limits, **options)
     return Evaluated(**dict(found), model=stored.about.id, reading=rows.reading)

@@ -35,7 +35,7 @@ _TAKES: dict[str, "Takes"] = {}
 
 @dataclass(frozen=True)
 class Takes:
-    """A decorator that says what a route reads through `calls.receive`."""
+    """A decorator that says what a route reads through `bodies.receive`."""
 
     body: type[Record] | None = None
     """The JSON body. A call that takes rows may also be a form with a file."""

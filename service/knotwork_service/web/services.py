@@ -38,7 +38,7 @@ class Services:
     """Both are for predictions and descriptions of models, which larger work may not hold up."""
     renderer: Renderer
     warm: Event = field(default_factory=Event)
-    """Set once every kernel is compiled or loaded."""
+    """Set once the common kernels are compiled or loaded."""
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
