@@ -54,6 +54,20 @@ def test_units_of_y_do_not_matter(spec, origin, unit):
 
 
 @each_spec
+@pytest.mark.parametrize("noise", [1, 3e-2, 1e-3, 1e-8])  # either side of where the cross-products stop serving
+@pytest.mark.parametrize(("origin", "spread_of_weights"), [(0, 0), (0, 5), (1e4, 1)])
+def test_the_deviance_is_that_of_the_residuals_however_close_the_fit(spec, noise, origin, spread_of_weights):
+    rng, model = np.random.default_rng(5), knotwork.fit(spec, ROWS)
+    weights = rng.lognormal(0, spread_of_weights, 200)
+    y = origin + model.predict(ROWS).prediction + noise * rng.normal(size=200) / np.sqrt(weights / weights.min())
+    model = knotwork.fit(model.spec, ROWS | {"y": y, "w": weights}, weights="w")
+    errors, spread = y - model.predict(ROWS).prediction, y - np.average(y, weights=weights)
+    rounding = 1e-15 * np.abs(y).max() * (weights @ np.abs(errors))
+    assert model.metrics.deviance == pytest.approx(weights @ errors**2, rel=1e-9, abs=10 * rounding)
+    assert model.metrics.null_deviance == pytest.approx(weights @ spread**2, rel=1e-9)
+
+
+@each_spec
 def test_the_returned_spec_and_the_stored_form_give_the_same_model(spec):
     model = knotwork.fit(spec, ROWS)
     expected = model.predict(ROWS, interval="prediction", terms=True)

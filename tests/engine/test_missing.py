@@ -5,19 +5,8 @@ import polars as pl
 import pytest
 
 import knotwork
-from knotwork import DataError, Model, SpecError, Stream
-from knotwork.tables.table import Table
-
-
-class Part:
-    def __init__(self, rows, first):
-        self.rows, self.first = rows, first
-
-    def __len__(self):
-        return len(self.rows)
-
-    def load(self, columns):
-        return Table.of(self.rows, self.first)
+from knotwork import DataError, Model, SpecError
+from tests.engine.simulate import gam, in_parts
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +18,6 @@ def rows():
     y = np.where(lost, 5, x) + z + np.where(unnamed, -2, g == "b") + rng.normal(0, 0.1, 400)
     labels = [None if gap else level for gap, level in zip(unnamed, g, strict=True)]
     return pl.DataFrame({"y": y, "x": np.where(lost, np.nan, x), "z": z, "g": labels})
-
-
-def gam(formula, rows, **fields):
-    return knotwork.fit({"method": "gam", "formula": formula, **fields}, rows)
 
 
 def by_least_squares(rows):
@@ -51,7 +36,7 @@ def test_gaps_get_their_own_effect(rows):
 
 
 def test_a_stream_fills_as_a_table_does(rows):
-    stream = Stream(rows.columns, [Part(rows[start : start + 100], start + 1) for start in range(0, 400, 100)])
+    stream = in_parts(rows, 100)
     model = gam("y ~ x + z + g", stream, missing="effect")
     np.testing.assert_allclose(model.predict(rows).prediction, by_least_squares(rows))
 

@@ -287,6 +287,15 @@ def test_held_out_rows_are_scored_without_the_cap():
     assert knotwork.cross_validate(AUTO, rows, folds=3).best.score == pytest.approx(9999**2 / 300, rel=0.01)
 
 
+def test_the_largest_of_heavy_tailed_losses_is_kept():
+    x, rng = np.linspace(0, 1, 1000), np.random.default_rng(16)
+    losses = rng.pareto(1.2, 1000) * (1 + x)
+    losses[losses.argmax()] = 20 * np.sort(losses)[-2]  # as one such table in 35 has
+    model = knotwork.fit(AUTO, {"x": x, "y": losses})
+    assert (model.response.name, model.response.high) == ("y", losses.max())
+    assert [(each.code, "were kept" in each.message) for each in model.warnings] == [("wild_response", True)]
+
+
 def test_large_responses_that_have_a_reason_are_kept():
     rows, truth = with_a_curve(1000)
     is_rare = np.arange(1000) < 6

@@ -5,14 +5,10 @@ from scipy import stats
 
 import knotwork
 from knotwork.families import FAMILIES
-from tests.engine.simulate import respond
+from tests.engine.simulate import gam, respond
 
 GRID = np.linspace(-2, 3, 5001)
 SHAPES = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
-
-
-def gam(formula, rows, **fields):
-    return knotwork.fit({"method": "gam", "formula": formula, **fields}, rows)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

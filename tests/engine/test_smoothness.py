@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import knotwork
 from knotwork.families import FAMILIES
@@ -12,14 +12,11 @@ from knotwork.methods.additive import construction
 from knotwork.methods.additive.smooth_tests import mixture_tail
 from knotwork.solver.criteria import Criterion
 from knotwork.solver.dense import DenseInformation
+from knotwork.solver.newton import Derivatives, minimise
 from knotwork.solver.objective import Quadratic
 from knotwork.solver.penalties import Penalties
 from knotwork.solver.roots import Root, RootBlock
-from tests.engine.simulate import respond
-
-
-def gam(formula, rows, **fields):
-    return knotwork.fit({"method": "gam", "formula": formula, **fields}, rows)
+from tests.engine.simulate import gam, respond
 
 
 @pytest.mark.parametrize("name", ["reml", "gcv"])
@@ -49,6 +46,25 @@ def test_derivatives_of_the_criteria(name, rows, drifts, has_root):
     assert_allclose(
         [(up.gradient - down.gradient) / (2 * step) for up, down in pairs], criterion(point).hessian, atol=1e-7
     )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_newtons_method_ends_at_the_minimum_though_its_last_step_is_unchecked(seed):
+    """As in a criterion, the slopes are sums of logistic curves. Their sizes differ by up to a million."""
+    rng, size = np.random.default_rng(seed), 1 + seed % 5
+    mixing, shifts = np.vstack([np.eye(size), rng.normal(size=(4, size))]), rng.normal(0, 2, size + 4)
+    sizes, shares = 10 ** rng.uniform(-1, 5, size + 4), rng.uniform(0.05, 0.95, size + 4)
+
+    def criterion(point):
+        chances = stats.logistic.cdf(u := mixing @ point + shifts)
+        gradient, curvatures = sizes * (chances - shares) @ mixing, sizes * chances * (1 - chances)
+        return Derivatives(sizes @ (np.logaddexp(0, u) - shares * u), gradient, mixing.T * curvatures @ mixing)
+
+    low, high = np.full(size, -4.0), np.full(size, 4.0)
+    found, converged = minimise(criterion, rng.uniform(-4, 4, size), low, high)
+    best = optimize.minimize(lambda at: criterion(at)[:2], found, jac=True, bounds=[(-4, 4)] * size, tol=1e-15)
+    assert converged
+    assert criterion(found).value < best.fun + 1e-4
 
 
 @pytest.mark.parametrize("statistic", [0.01, 2, 30, 400])

@@ -2,7 +2,6 @@
 
 import operator
 import pickle
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -14,18 +13,7 @@ from knotwork import DataError, LimitError, Limits, SpecError, Stream
 from knotwork.frames import description
 from knotwork.support.run import Run
 from knotwork.tables.table import Table
-
-
-@dataclass
-class Slice:
-    frame: pl.DataFrame
-    first_row: int
-
-    def __len__(self):
-        return len(self.frame)
-
-    def load(self, columns):
-        return Table.of(self.frame.select(columns), self.first_row)
+from tests.engine.simulate import Slice
 
 
 def streamed(frame, *cuts, map=map):

@@ -47,7 +47,10 @@ def _horner(table: Values, first: int, order: int, x: Any) -> Any:
 
 @subroutine(error_model="numpy")
 def _find_pieces(x: Vector, edges: Vector, count: int, piece: Starts) -> None:
-    """An even grid brings each row near its piece. A binary search, on all rows in step, goes the rest of the way."""
+    """An even grid brings each row near its piece. A binary search, on all rows in step, goes the rest of the way.
+
+    `guide` becomes the piece in which each cell starts, held low enough that the search stays within `edges`.
+    """
     last = min(len(x) // 8, 16 * count)
     low, density = edges[0], last / (edges[count - 1] - edges[0])
     guide, most = np.zeros(last + 2, np.uint32), 0
@@ -111,8 +114,9 @@ def polynomial_bands(
 
 @kernel
 def level_band(codes: Vector, skipped: int, first: int, values: Values, starts: Starts) -> None:
+    """A reference level, an unseen one and NaN have no column."""
     for row in range(len(codes)):
-        column = int(codes[row]) - skipped
+        column = int(codes[row]) - skipped if codes[row] >= 0 else -1
         values[0, row, 0] = column >= 0
         starts[0, row] = first + max(column, 0)
 

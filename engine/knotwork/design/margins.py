@@ -206,6 +206,11 @@ class Spline(Record):
             return read_only(x.clip(self.breaks[0], self.breaks[-1])) if self.ends == "flat" else x
         return read_only(self.breaks[0] + (x - self.breaks[0]) % (self.breaks[-1] - self.breaks[0]))
 
+    def greville(self) -> Vector:
+        """The coefficients of the line that rises from 0 to 1 between the boundaries. They are also the places, on that
+        line, at which the B-splines are centred. Steps have none."""
+        return _greville(self.breaks, self.degree, self.repeats, self.size)
+
     def derivatives(self) -> tuple[Values, Values]:
         """Each [order, piece, column], at the pieces' lower and upper edges, with the boundaries one unit apart."""
         straight = self.ends == "straight"
@@ -307,6 +312,17 @@ def _edge_derivatives(breaks: Vector, table: Values, repeats: int, size: int) ->
                         lower[order, piece, piece * repeats + j] = term
                     term *= (power - order) * stretch
     return lower, upper
+
+
+@kernel
+def _greville(breaks: Vector, degree: int, repeats: int, size: int) -> Vector:
+    """Each is the mean of `degree` neighbouring knots."""
+    line = np.zeros(size)
+    for column in range(size):
+        for knot in range(column - degree, column):
+            at = min(max(knot // repeats + 1, 0), len(breaks) - 1)
+            line[column] += (breaks[at] - breaks[0]) / (breaks[-1] - breaks[0])
+    return line / degree
 
 
 def orthonormal_recurrence(x: Vector, centre: float, unit: float, degree: int) -> Matrix:

@@ -99,12 +99,10 @@ def lag_correlation(residuals: Vector) -> tuple[float, float]:
     before = total = products = squares = 0.0
     for value in residuals:
         own = (value - mean) * (1 / unit)
-        total, products, squares, before = (
-            total + own * own,
-            products + own * before,
-            squares + (own * before) ** 2,
-            own,
-        )
+        total += own * own
+        products += own * before
+        squares += (own * before) ** 2
+        before = own
     return products / total, math.sqrt(squares) / total
 
 

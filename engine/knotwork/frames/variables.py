@@ -134,11 +134,8 @@ class Variable(Record):
         if not fits and not column.is_empty:
             raise DataError(f"{subject_of(self.node)} must hold {self._contents}, as it did in training.")
         if self.low == self.high:
-            return read_only(
-                np.where(
-                    abs(column.values - self.low) <= (ROUNDING * abs(self.low) or CANCELLED), self.low, column.values
-                )
-            )
+            is_the_same = abs(column.values - self.low) <= (ROUNDING * abs(self.low) or CANCELLED)
+            return read_only(np.where(is_the_same, self.low, column.values))
         return column.values
 
     def _read_levels(self, column: Column) -> Vector:
@@ -148,9 +145,8 @@ class Variable(Record):
         if column.kind == "number" and not column.text:
             numbers, known = self._numbers
             places = numbers.searchsorted(column.values)
-            if (
-                numbers[places] == column.values
-            ).all():  # otherwise labels tell gaps, new levels and overlong ids apart
+            # Unless all are known, labels must tell gaps, new levels and overlong ids apart.
+            if (numbers[places] == column.values).all():
                 return read_only(known[places])
         codes = self._codes_as("category" if column.text and column.kind == "number" else column.kind)
         levels = column.as_category()

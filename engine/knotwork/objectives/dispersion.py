@@ -28,11 +28,9 @@ class Dispersion:
     @cached_property
     def shifted_families(self) -> list[Family]:
         """Those whose sums the next step needs."""
-        return (
-            [self.family.shifted(_SPACING * k) for k in (-1, 0, 1)]
-            if self.family.estimates_parameter
-            else [self.family]
-        )
+        if not self.family.estimates_parameter:
+            return [self.family]
+        return [self.family.shifted(_SPACING * k) for k in (-1, 0, 1)]
 
     def resized(self, growth: float) -> "Dispersion":
         """For so many times the rows."""
@@ -50,10 +48,8 @@ class Dispersion:
             scale = deviance / (self.scale_df * math.exp(_SPACING * move)) if self.scale_df else 1.0
             return deviance / (2 * scale) - family.saturated(histogram, scale) - unpenalised * math.log(scale) / 2
 
-        shifted, moves = (
-            zip(self.shifted_families, deviances, histograms, strict=True),
-            (-1, 0, 1) if self.scale_df else (0,),
-        )
+        shifted = zip(self.shifted_families, deviances, histograms, strict=True)
+        moves = (-1, 0, 1) if self.scale_df else (0,)
         grid = np.array(
             [[criterion(family, own, histogram, move) for move in moves] for family, own, histogram in shifted]
         )

@@ -21,11 +21,7 @@ def fixed_df_penalty(design: Design, gram: Banded, head: Design | None = None) -
     whole, penalty = head.basis.total(gram), np.zeros(design.penalties.weights.shape[1]) + design.given_penalty
     for smooth in smooths:
         place = columns[id(smooth.term), smooth.label]
-        [diagonal], constraint, own = (
-            smooth.penalty.weights,
-            smooth.term.constraint,
-            whole[place, place],
-        )
+        [diagonal], constraint, own = smooth.penalty.weights, smooth.term.constraint, whole[place, place]
         rough = constraint[:, diagonal > 0] / np.sqrt(diagonal[diagonal > 0])
         free = np.column_stack([np.ones(len(own)), constraint[:, diagonal == 0]])
         # The trace is the rank of the free part, plus Σ s / (s + λ) over the eigenvalues s of what that leaves.

@@ -44,15 +44,6 @@ def unread(sample: Sample) -> Iterator[Notice]:
         yield Notice(code="unreadable", message=f"The search could not use {names}. {faults[0].message}")
 
 
-def wild_response(y: str, sample: Sample) -> Iterator[Notice]:
-    if sample.left_side.kind == "call":
-        message = (
-            f"Column {y!r} has a few values ten times as far out as all the rest, which would drown every effect, so "
-            f"the model is of {sample.left_side.text}. If they are real, put the column back in the formula."
-        )
-        yield Notice(code="wild_response", message=message)
-
-
 def leaks(y: str, sample: Sample) -> Iterator[Notice]:
     """A lone column has no others to be measured against, and may well be a precise one."""
     ranks = scipy.stats.rankdata(sample.table[y].values)

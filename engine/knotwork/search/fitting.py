@@ -10,7 +10,7 @@ from knotwork.expressions.syntax import Node
 from knotwork.families.distribution import Distribution
 from knotwork.models.fitting import fit_as_given
 from knotwork.models.model import Model
-from knotwork.search.account import importance, leaks, left_out, unread, wild_response
+from knotwork.search.account import importance, leaks, left_out, unread
 from knotwork.search.candidates import Candidate, Prior, Terms, call_of
 from knotwork.search.features import Feature, gaps_of
 from knotwork.search.response import gam_spec, with_main_effects
@@ -42,7 +42,7 @@ def fit_by_search(spec: AutoSpec, stream: Stream, run: Run) -> Model:
     account = {
         "importance": importance(model, sample.table),
         "left_out": left_out(model, sample, too_large),
-        "warnings": (*wild_response(spec.y, sample), *leaked, *unread(sample), *model.warnings),
+        "warnings": (*sample.warnings, *leaked, *unread(sample), *model.warnings),
     }
     return model.model_copy(update=account)
 

@@ -14,7 +14,7 @@ from knotwork.search.wild import capped
 from knotwork.specs.base import needs_of
 from knotwork.specs.methods import AutoSpec
 from knotwork.support.errors import DataError
-from knotwork.support.records import Indices
+from knotwork.support.records import Indices, Notice
 from knotwork.support.run import Run
 from knotwork.tables.column import Column
 from knotwork.tables.stream import Stream
@@ -35,6 +35,7 @@ class Sample:
     """Of the formula: the response, with any wild values capped."""
     features: list[Feature]
     left_out: list[LeftOut]
+    warnings: tuple[Notice, ...]
 
 
 def read_sample(spec: AutoSpec, stream: Stream, run: Run) -> Sample:
@@ -60,7 +61,8 @@ def read_sample(spec: AutoSpec, stream: Stream, run: Run) -> Sample:
         if (rare := (len(table) - counts.max() + 1) / len(table)) < _RARE:
             table = sampled(partial(_with_events, share, share * _RARE / rare, spec.y, labels.levels[counts.argmax()]))
     features, left_out = read_features(table, names, share)
-    return Sample(table, whole, capped(spec, table, whole, features), features, left_out)
+    left_side, warnings = capped(spec, table, whole, features)
+    return Sample(table, whole, left_side, features, left_out, warnings)
 
 
 def _taken(excerpt: Callable[[Table], Indices], table: Table) -> Table:

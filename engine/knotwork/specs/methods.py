@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
+from knotwork.design.axes import Asinh
 from knotwork.expressions.syntax import Node, names, parse, with_options
 from knotwork.families.cox import Cox
 from knotwork.families.family import Family
@@ -24,6 +25,8 @@ from knotwork.terms.polynomial import Polynomial
 from knotwork.terms.regression_splines import NaturalSpline, RegressionSpline
 from knotwork.terms.spec import Component
 from knotwork.terms.step import Step
+
+_Probability = Annotated[float, Field(gt=0, lt=1)]
 
 
 class LinearSpec(AdditiveSpec, ColumnsSpec):
@@ -93,9 +96,7 @@ class GamSpec(AdditiveSpec):
     """For example `wage ~ ns(year, 4) + s(age) + education`."""
     criterion: Literal["reml", "gcv"] = "reml"
     """How smoothness is chosen."""
-    quantiles: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(min_length=1, max_length=25)] | None = (
-        None
-    )
+    quantiles: Annotated[tuple[_Probability, ...], Field(min_length=1, max_length=25)] | None = None
     """Also fit these conditional quantiles, in increasing order."""
     select: bool = False
     """Let each smooth shrink to zero, as mgcv's `select` does."""
@@ -189,7 +190,7 @@ class SmoothingSplineSpec(ColumnsSpec):
     """Multiplies the integral of the squared second derivative, in x's own units."""
     criterion: Literal["reml", "gcv", "loocv"] | None = None
     """How lambda is chosen when neither it nor df is given. Left out, it is REML with guards for ties and skew."""
-    asinh: tuple[float, Annotated[float, Field(gt=0)]] | None = None
+    asinh: Asinh | None = None
     """A centre and a width: the curve is a spline in asinh((x - centre) / width), a logarithm away from the centre."""
     beyond: Beyond | None = None
     """What the curve goes on along, outside the data. Left out, it is `tangent` if df, lambda or criterion is given."""

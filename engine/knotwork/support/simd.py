@@ -1,7 +1,7 @@
 """Four doubles in one SIMD register, for kernels. numba does not vectorise so short a loop by itself.
 
-Places are flat indices into contiguous arrays, and are not checked. numba's cache does not watch this file, so delete
-the `__pycache__` folders after changing it.
+Places are flat indices, and are not checked. An array that is not of doubles in C order is refused as the kernel
+compiles. numba's cache does not watch this file, so delete the `__pycache__` folders after changing it.
 """
 
 from functools import cache
@@ -28,15 +28,19 @@ def _quad() -> Any:
     return Quad("quad")
 
 
-def _typed(result: str, *arguments: Any) -> Any:
-    """A signature. Each type is numba's own, or the name of one."""
+def _typed(*given: Any) -> Any:
+    """A signature, from the result on. Each is the name of a type, or numba's own type for an array."""
     from numba import types
 
-    first, *others = (
-        each if not isinstance(each, str) else _quad() if each == "quad" else getattr(types, each)
-        for each in (result, *arguments)
-    )
-    return first(*others)
+    def resolved(each: Any) -> Any:
+        if isinstance(each, str):
+            return _quad() if each == "quad" else getattr(types, each)
+        if (each.layout, each.dtype) != ("C", types.float64):
+            raise TypeError(f"A flat index needs doubles in C order, and this is {each}.")
+        return each
+
+    result, *arguments = map(resolved, given)
+    return result(*arguments)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -87,10 +87,8 @@ def _interpolation(breaks: Vector, lower: Matrix, upper: Matrix, periodic: bool)
     """From B-spline coefficients: the values at the knots with the two end conditions, and the root."""
     _, pieces, size = lower.shape
     system, root = np.zeros((size, size)), np.zeros((pieces + 1, size))
-    first, last = (
-        (breaks[1] - breaks[0]) / (breaks[-1] - breaks[0]),
-        (breaks[-1] - breaks[-2]) / (breaks[-1] - breaks[0]),
-    )
+    span = breaks[-1] - breaks[0]
+    first, last = (breaks[1] - breaks[0]) / span, (breaks[-1] - breaks[-2]) / span
     for column in range(size):
         for piece in range(pieces):
             system[piece, column] = lower[0, piece, column]
@@ -102,7 +100,7 @@ def _interpolation(breaks: Vector, lower: Matrix, upper: Matrix, periodic: bool)
     # f'' is straight between knots, so its square integrates to a tridiagonal form; this is its Cholesky factor.
     carried = 0.0
     for knot in range(pieces + 1):
-        length = (breaks[knot + 1] - breaks[knot]) / (breaks[-1] - breaks[0]) if knot < pieces else 0.0
+        length = (breaks[knot + 1] - breaks[knot]) / span if knot < pieces else 0.0
         pivot = np.sqrt(carried + length / 3)
         for column in range(size):
             if knot < pieces:
@@ -120,20 +118,10 @@ def curve_modes(spline: Spline) -> tuple[Matrix, Vector]:
     """
     system, root = _interpolation(spline.breaks, *spline.derivatives(), spline.ends == "periodic")
     ends = system[-2:] if spline.ends != "periodic" else np.vstack([system[0] - system[-3], system[-2:]])
-    free = _constant_and_line(_greville(spline.breaks), spline.ends == "periodic")
+    free = _constant_and_line(spline.greville(), spline.ends == "periodic")
     rough = complement(np.concatenate([free, ends.T], axis=1))
     vectors, values = eigenvectors(root @ rough, rough.shape[1])
     return np.concatenate([free, rough @ vectors], axis=1), np.concatenate([np.zeros(free.shape[1]), values])
-
-
-@kernel
-def _greville(breaks: Vector) -> Vector:
-    """The B-spline coefficients of the line from 0 to 1. Each is the mean of three neighbouring knots."""
-    line = np.zeros(len(breaks) + 2)
-    for column in range(len(line)):
-        for knot in range(column - 2, column + 1):
-            line[column] += (breaks[min(max(knot, 0), len(breaks) - 1)] - breaks[0]) / (breaks[-1] - breaks[0]) / 3
-    return line
 
 
 def margin_modes(spline: Spline) -> tuple[Matrix, Vector]:
@@ -156,6 +144,10 @@ def centred_modes(spline: Spline, means: Vector) -> tuple[Matrix, Vector]:
     """The same among functions of mean zero. A tensor's penalties depend on this being a rotation."""
     modes, values = margin_modes(spline)
     centred = complement((means @ modes)[:, None])
+    root = np.sqrt(values)[:, None] * centred
+    if spline.ends == "periodic":  # it has no line, so centring leaves nothing unpenalised
+        vectors, values = eigenvectors(root, centred.shape[1])
+        return modes @ centred @ vectors, values
     line = np.linalg.svd(centred[2:]).Vh[-1:].T
-    vectors, values = eigenvectors(np.sqrt(values)[:, None] * centred, len(line) - 1)
+    vectors, values = eigenvectors(root, len(line) - 1)
     return modes @ centred @ np.hstack([line, vectors]), np.append(0, values)

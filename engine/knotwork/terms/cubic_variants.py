@@ -1,15 +1,13 @@
 """`s(x, bs="cs")`, a curve that can shrink to zero, and `s(x, bs="cc")`, a cycle over the range of x."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from knotwork.design.axes import Asinh
 from knotwork.design.margins import Margin, Spline
-from knotwork.design.term import Term
 from knotwork.frames.needs import Role
-from knotwork.frames.variables import Variable
 from knotwork.support.records import Vector
 from knotwork.terms.cubic import CubicSpec, cubic_spline, curve_modes, default_knots, margin_modes
 from knotwork.terms.smooths import BasisSize, SmoothBasis
@@ -25,9 +23,6 @@ class _SelfSizing(CubicSpec):
     @property
     def may_grow(self) -> bool:
         return self.k is None
-
-    def chosen(self, term: Term, variables: Sequence[Variable]) -> dict[str, Any]:
-        return {"k": term.k[0]} if self.may_grow else {}
 
 
 class ShrinkageSmooth(_SelfSizing):

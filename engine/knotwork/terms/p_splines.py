@@ -63,9 +63,8 @@ def uniform_splines(places: Vector, size: int, degree: int) -> Matrix:
 
 def uniform_basis(spline: Spline) -> Matrix:
     """Those, in terms of the spline's own, whose knots pile up at the ends. Both span the same curves."""
-    degree = spline.degree
+    degree, greville = spline.degree, spline.greville()
     knots = np.pad(np.linspace(0, 1, len(spline.breaks)), degree, "edge")
-    greville = np.lib.stride_tricks.sliding_window_view(knots[1:-1], degree).mean(axis=1)
     return np.asarray(np.linalg.solve(_at(greville, knots, degree), uniform_splines(greville, spline.size, degree)))
 
 

@@ -15,7 +15,7 @@ from knotwork.design.term import Term
 from knotwork.expressions.syntax import Node
 from knotwork.frames.needs import Use
 from knotwork.frames.variables import Variable
-from knotwork.support.algebra import complement, eigenvectors, kronecker
+from knotwork.support.algebra import kronecker
 from knotwork.support.errors import SpecError
 from knotwork.support.records import Matrix, Vector
 from knotwork.terms.cubic import CubicSpec, centred_modes, cubic_spline, curve_modes, margin_modes, values_at_knots
@@ -106,7 +106,7 @@ class TensorInteraction(Tensor):
         """Each margin is centred before they are multiplied."""
         grid = means.reshape([spline.size for spline in margins])
         own = [np.moveaxis(grid, axis, 0).reshape(spline.size, -1).sum(axis=1) for axis, spline in enumerate(margins)]
-        if _are_tame(centred := list(map(_centred, margins, own))):
+        if _are_tame(centred := list(map(centred_modes, margins, own))):
             return SmoothBasis(*_product(centred), has_constant=False)
         pairs = zip(map(curve_modes, margins), own, strict=True)
         centred = [((modes - each @ modes / each.sum())[:, 1:], values[1:]) for (modes, values), each in pairs]
@@ -120,16 +120,6 @@ def _for_each(options: dict[str, Any], name: str, count: int, things: str) -> di
     if len(values) != count:
         raise SpecError(f"give one {name} for all {things}, or one for each")
     return options | {name: values}
-
-
-def _centred(spline: Spline, means: Vector) -> tuple[Matrix, Vector]:
-    """A cycle has no line, so centring leaves nothing unpenalised."""
-    if spline.ends != "periodic":
-        return centred_modes(spline, means)
-    modes, values = margin_modes(spline)
-    centred = complement((means @ modes)[:, None])
-    vectors, values = eigenvectors(np.sqrt(values)[:, None] * centred, centred.shape[1])
-    return modes @ centred @ vectors, values
 
 
 def _are_tame(margins: list[tuple[Matrix, Vector]]) -> bool:

@@ -189,6 +189,6 @@ def _leading(matrix: Matrix, count: int) -> Matrix:
 
 def _interpolation(spline: Spline) -> tuple[Vector, Matrix]:
     """The Greville points, and the matrix from values there to coefficients."""
-    points = np.convolve(np.pad(spline.breaks, 2, "edge"), np.full(3, 1 / 3), "valid")
+    points = spline.breaks[0] + np.ptp(spline.breaks) * spline.greville()
     basis = BandedBasis([[spline.model_copy(update={"variable": 0})]]).dense([read_only(points)], len(points))
     return points, np.asarray(np.linalg.inv(basis))

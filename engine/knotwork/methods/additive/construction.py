@@ -50,11 +50,8 @@ def construct(
     spec: AdditiveSpec, site: Site, parametric: Parametric, grown: Mapping[Component, SmoothSpec], run: Run
 ) -> Construction:
     """`grown` gives new options for the smooths that have outgrown the default."""
-    parts, rows, family = (
-        [p for p in formula_of(spec).components if isinstance(p.spec, SmoothSpec)],
-        site.rows,
-        site.family,
-    )
+    rows, family = site.rows, site.family
+    parts = [part for part in formula_of(spec).components if isinstance(part.spec, SmoothSpec)]
     if parts and spec.penalty:
         raise SpecError(f"penalty is for models without smooths, and {parts[0].call.text} is one. Remove either.")
 
@@ -78,14 +75,11 @@ def construct(
     if pooled:
         _check_levels(design, run.limits.coefficients)
     mean = _mean_response(site.frame.response, family, sums)
-    flat = np.zeros(design.size)
-    flat[: len(parametric.constant)] = parametric.constant * (
-        family.link.eta(np.array(mean)) - sums.offset / sums.weight
-    )
+    flat, level = np.zeros(design.size), family.link.eta(np.array(mean)) - sums.offset / sums.weight
+    flat[: len(parametric.constant)] = parametric.constant * level
     glm = Glm.of(design, rows, family, mean, flat)
-    return Construction(
-        glm, Controls(design.penalties, _solver(spec, glm, parametric, sums), spec.uses_gcv, run), drafts, sums
-    )
+    controls = Controls(design.penalties, _solver(spec, glm, parametric, sums), spec.uses_gcv, run)
+    return Construction(glm, controls, drafts, sums)
 
 
 def solve(glm: Glm, controls: Controls, frame: Frame) -> Estimate:

@@ -271,11 +271,8 @@ class Additive(Estimator):
     def breakpoints(self, parts: Sequence[ModelPart]) -> Iterator[Breakpoints]:
         for term in (self.terms[part.term] for part in parts):
             for spline in term.splines:
-                inner = spline.breaks[1:-1]
-                jumps, knots = (
-                    inner[: len(inner) * (spline.repeats > spline.degree)],
-                    inner[: len(inner) * (not term.penalty)],
-                )
+                inner, none = spline.breaks[1:-1], spline.breaks[:0]
+                jumps, knots = inner if spline.repeats > spline.degree else none, none if term.penalty else inner
                 places = back_from(spline.asinh, subdivided(spline.breaks, 4 * len(spline.breaks) - 3))
                 yield Breakpoints(spline.variable, places, jumps, knots)
 

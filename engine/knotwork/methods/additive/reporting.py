@@ -57,7 +57,7 @@ def with_aliased_at_zero(parametric: Parametric, estimate: Estimate) -> Parametr
     """
     change, size = parametric.to_reported, len(parametric.to_reported)
     aliased = np.flatnonzero(estimate.aliased[:size])
-    if np.count_nonzero(~change[:, ~estimate.aliased[:size]].any(axis=1)) >= len(aliased):
+    if not aliased.size or np.count_nonzero(~change[:, ~estimate.aliased[:size]].any(axis=1)) >= len(aliased):
         return parametric
     if (whole := estimate.objective.at(estimate.coefficients)) is None:
         return parametric
@@ -79,19 +79,19 @@ def with_aliased_at_zero(parametric: Parametric, estimate: Estimate) -> Parametr
 
 
 def warnings(
-    design: Design, estimate: Estimate, errors: ResidualSums, table: CoefficientTable, converged: bool
+    design: Design, estimate: Estimate, residuals: ResidualSums, table: CoefficientTable, converged: bool
 ) -> tuple[Notice, ...]:
     messages = {}
-    if (glm := cast(Glm, estimate.objective)).barrier and errors.on_the_edge:
+    if (glm := cast(Glm, estimate.objective)).barrier and residuals.on_the_edge:
         messages["boundary"] = (
             f"The best fit puts some means on the edge of what the family allows, so standard errors mean little. "
             f"The link {glm.family.links[0]!r} has no such edge."
         )
-    elif errors.still_moving:
+    elif residuals.still_moving:
         messages["separation"] = (
-            f"The model predicts {errors.still_moving:.0f} row(s) perfectly, so some coefficients run off to infinity "
-            "and their standard errors mean nothing. Use fewer terms, merge rare levels, or shrink a category's "
-            "levels with re() in a gam."
+            f"The model predicts {residuals.still_moving:.0f} row(s) perfectly, so some coefficients run off to "
+            "infinity and their standard errors mean nothing. Use fewer terms, merge rare levels, or shrink a "
+            "category's levels with re() in a gam."
         )
     aliased = aliased_notice(design, estimate.aliased, [table.names[index] for index in table.aliased])
     return (

@@ -46,11 +46,8 @@ def test_smooth(
     cross = np.sqrt(2 * fraction * (1 - fraction)) * z[whole - 1] * z[whole]
     split = np.sqrt(1 - fraction**2)
     weights = np.append(np.ones(whole - 1), [(1 + fraction + split) / 2, (1 + fraction - split) / 2])
-    return Test(
-        rank,
-        base,
-        float(np.mean([mixture_tail(base + sign * cross, weights, residual_df) for sign in (1, -1)])),
-    )
+    p_value = sum(mixture_tail(base + sign * cross, weights, residual_df) for sign in (1, -1)) / 2
+    return Test(rank, base, p_value)
 
 
 def test_beyond(
@@ -88,11 +85,8 @@ def test_penalised(
     if sandwich is not None:  # the eigenvalues of V⁻¹ × the coefficients' variance, which is the sandwich less V S V
         whitened = directions * root[:, None] / np.sqrt(shrinkage)
         weights = np.maximum(np.linalg.eigvalsh(whitened.T @ sandwich @ whitened - np.diag(shrinkage)), 0)
-    return Test(
-        float((weights > 1e-12 * weights.max()).sum()),
-        statistic,
-        mixture_tail(statistic, weights, residual_df),
-    )
+    rank = np.count_nonzero(weights > 1e-12 * weights.max())
+    return Test(float(rank), statistic, mixture_tail(statistic, weights, residual_df))
 
 
 def mixture_tail(statistic: float, weights: Vector, residual_df: float | None, df: float = 1) -> float:

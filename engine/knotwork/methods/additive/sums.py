@@ -1,4 +1,4 @@
-"""The first and the last pass of a fit."""
+"""The first pass of a fit, and the last, which least squares can mostly do without."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -53,6 +53,7 @@ def known_squares(estimate: Estimate) -> ResidualSums | None:
     if not (glm.is_quadratic and quadratic.origin is glm.flat):
         return None
     squares, null = quadratic.value_at(estimate.coefficients), quadratic.value
+    # The sizes of what was subtracted: the step's sums, and the coefficients' own, whose rounding is smaller.
     cancelled = null + quadratic.information.diagonal() @ (estimate.step**2 + 1e-8 * estimate.coefficients**2)
     if not squares > 1e-4 * cancelled + 1e-290:
         return None
@@ -62,12 +63,10 @@ def known_squares(estimate: Estimate) -> ResidualSums | None:
 def residual_sums(estimate: Estimate, about_zero: bool = False) -> ResidualSums:
     """The null fit is the mean, whatever the offsets. `about_zero` makes it the offsets alone."""
     glm = cast(Glm, estimate.objective)
-    banded, step = (
-        glm.design.banded(estimate.coefficients),
-        None if glm.is_quadratic else glm.design.banded(estimate.step),
-    )
+    design, mean = glm.design, None if about_zero else glm.mean
+    step = None if glm.is_quadratic else design.banded(estimate.step)
     return glm.rows.total(
-        glm.design.basis, partial(_residuals, glm.family, banded, step, None if about_zero else glm.mean)
+        design.basis, partial(_residuals, glm.family, design.banded(estimate.coefficients), step, mean)
     )
 
 

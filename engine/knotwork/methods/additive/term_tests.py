@@ -117,8 +117,6 @@ def _lines(margin: Margin) -> Matrix:
     """Columns that span the coefficients with which the margin is a straight line. Steps are never asked to be."""
     if isinstance(margin, Polynomials):
         return np.eye(margin.size)[:, sum(factor.degrees for factor in margin.factors) <= 1]
-    if isinstance(margin, Spline) and margin.degree:  # x is the spline whose coefficients are Greville's abscissae
-        breaks = (margin.breaks - margin.breaks[0]) / np.ptp(margin.breaks)
-        knots = breaks.repeat([margin.degree, *[margin.repeats] * (len(breaks) - 2), margin.degree])
-        return np.column_stack([np.ones(margin.size), np.convolve(knots, np.ones(margin.degree), "valid")])
+    if isinstance(margin, Spline) and margin.degree:
+        return np.column_stack([np.ones(margin.size), margin.greville()])
     return np.eye(margin.size)
