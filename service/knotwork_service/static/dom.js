@@ -10,6 +10,12 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
+/** Fill a description list from [name, text] pairs. */
+export const showPairs = (id, pairs) =>
+  byId(id).replaceChildren(...pairs.map(([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text))));
+
+export const showItems = (id, texts) => byId(id).replaceChildren(...texts.map((text) => element("li", {}, text)));
+
 const offered = new WeakMap();
 
 /** Give `parent` a child for each value. The same values keep their children, and so the focus. */
@@ -45,6 +51,9 @@ export function oneAtATime(action) {
   let running = null;
   return (...given) => (running ??= action(...given).finally(() => (running = null)));
 }
+
+/** Wrap what a button beside the picture does. */
+export const action = (perform) => oneAtATime(reportingTo("action-error", perform));
 
 export function download(blob, name) {
   const href = URL.createObjectURL(blob);

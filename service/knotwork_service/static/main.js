@@ -2,7 +2,7 @@
 
 import { curl, json, send } from "./api.js";
 import "./data.js";
-import { byId, download, element, oneAtATime, reportingTo } from "./dom.js";
+import { action, byId, download, element, reportingTo } from "./dom.js";
 import { draftOf, specOf } from "./draft.js";
 import { showSize, showSpecError } from "./form.js";
 import "./judge.js";
@@ -92,8 +92,6 @@ for (const [value, { label }] of Object.entries(VIEWS)) {
   const onchange = () => change({ view: value });
   byId("views").append(element("label", {}, element("input", { type: "radio", name: "view", value, onchange }), label));
 }
-
-const action = (perform) => oneAtATime(reportingTo("action-error", perform));
 
 for (const button of document.querySelectorAll("[data-format]")) {
   const { format } = button.dataset;

@@ -1,6 +1,6 @@
 // Drawing a Vega-Lite chart, with the figures that belong beside it.
 
-import { byId, element } from "./dom.js";
+import { byId, element, showItems, showPairs } from "./dom.js";
 import { narrowed } from "./narrow.js";
 
 const plot = byId("plot");
@@ -31,10 +31,9 @@ export async function draw({ usermeta, ...chart }, signal) {
 }
 
 export function showFacts(facts, warnings = [], remarks = []) {
-  const fact = ([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text));
-  byId("facts").replaceChildren(...Object.entries(facts).map(fact));
+  showPairs("facts", Object.entries(facts));
   byId("remarks").textContent = remarks.join("\n");
-  byId("warnings").replaceChildren(...warnings.map((message) => element("li", {}, message)));
+  showItems("warnings", warnings);
 }
 
 export function clearPlot() {

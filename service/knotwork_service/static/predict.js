@@ -1,7 +1,7 @@
 // Predictions from the stored model on screen: for a row typed in, or for a file.
 
 import { json, send } from "./api.js";
-import { byId, download, element, reportingTo, short } from "./dom.js";
+import { byId, download, element, reportingTo, short, showItems, showPairs } from "./dom.js";
 import { hasClasses, hasLags, isSurvival, parameterLabel } from "./methods.js";
 import { follow, state } from "./state.js";
 import { plain, spoken } from "./words.js";
@@ -82,8 +82,8 @@ function figures(answer, spec) {
 
 function show(figures, warnings = []) {
   byId("prediction").ariaBusy = false;
-  byId("prediction").replaceChildren(...figures.map(([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text))));
-  byId("predict-warnings").replaceChildren(...warnings.map((message) => element("li", {}, message)));
+  showPairs("prediction", figures);
+  showItems("predict-warnings", warnings);
 }
 
 const predictFile = reportingTo("predict-error", async (file) => {

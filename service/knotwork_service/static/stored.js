@@ -1,13 +1,12 @@
 // Stored models: their list, and storing, reporting on and deleting one.
 
 import { everything, json, send } from "./api.js";
-import { byId, download, element, inTurn, oneAtATime, reportingTo } from "./dom.js";
+import { action, byId, download, element, inTurn, oneAtATime, reportingTo } from "./dom.js";
 import { specOf } from "./draft.js";
 import { METHODS } from "./methods.js";
 import { change, clear, follow, state, withModel } from "./state.js";
 
 const list = byId("models");
-const action = (perform) => oneAtATime(reportingTo("action-error", perform));
 const open = inTurn(reportingTo("models-error", async (id) => change(await withModel(id))));
 const titleOf = ({ formula, y, x }) => formula ?? `${y} by ${[x].flat().join(", ")}`;
 
