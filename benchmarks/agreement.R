@@ -30,8 +30,8 @@ for (case in read_json(file.path(folder, "cases.json"))) {
     agrees <- max(abs(d$our_eta - p$fit) / p$se.fit) < 0.1 && max(abs(d$our_se / p$se.fit - 1)) < 0.05
     found <- list(agrees = agrees, edf = sum(m$edf), apart = max(abs(d$our_eta - p$fit) / p$se.fit))
     if (!agrees) {
-      family <- switch(case$family, negative_binomial = negbin(case$shape), tweedie = Tweedie(case$shape, "log"),
-                       m$family)
+      family <- switch(case$family, negative_binomial = negbin(case$parameter),
+                       tweedie = Tweedie(case$parameter, "log"), m$family)
       at_ours <- model(sp = implied_sp(model(fit = FALSE), family, d$our_eta))
       found$still_apart <- max(abs(d$our_eta - predict(at_ours)) / p$se.fit)
       found$worse_by <- unname(at_ours$gcv.ubre - m$gcv.ubre)

@@ -91,7 +91,7 @@ def main():
             models.append(model := knotwork.fit(spec, rows))
             ours = model.predict(rows, interval="confidence", scale="link")
             rows.with_columns(our_eta=ours.prediction, our_se=ours.se).write_csv(folder / f"{number}.csv")
-            cases.append({"name": number, "shape": model.estimator.family.shape, **case})
+            cases.append({"name": number, "parameter": model.estimator.family.parameter, **case})
         (folder / "cases.json").write_text(json.dumps(cases))
         subprocess.run(["Rscript", Path(__file__).with_suffix(".R"), folder], check=True)
         answers = [json.loads((folder / f"{number}.json").read_text()) for number in numbers]
