@@ -23,7 +23,6 @@ _CLEAR_GAIN = 3.0  # in log-likelihood, over independent errors: a chance of 0.7
 _NO_RANDOM_WALK = 2.5  # likewise, over a correlation that outlasts the series
 _MODERATE = 0.5  # atanh of a correlation
 _SMOOTHER_THAN_A_WALK = 0.6  # of the error with which neighbours predict a row
-_FALSE_ALARM = 1.5  # standard errors. A clear gain takes about 2.45.
 _SURPRISE = 1e-3
 _LOPSIDED = 3.0  # over √rows: how far the share of the squares in a quarter of the rows may exceed a quarter
 
@@ -39,8 +38,6 @@ class Finding(NamedTuple):
 def weigh(model: Autoregression, sizes: Sequence[int]) -> Finding:
     """`sizes` are those of the bases that have grown."""
     if np.isfinite(model.order.gaps).sum() < FEWEST_TIMES - 1 or _is_local(model):
-        return Finding(None)
-    if not sizes and not _looks_correlated(model, model.working.residuals, _FALSE_ALARM):  # as a window of them did
         return Finding(None)
     wanders = False
     if not model.is_long:
@@ -88,13 +85,10 @@ def _is_local(model: Autoregression) -> bool:
     first = int(np.argmax(sums[width:] - sums[:-width]))
     if sums[first + width] - sums[first] < (0.25 + _LOPSIDED / math.sqrt(len(residuals))) * sums[-1]:
         return False
-    return not _looks_correlated(model, np.delete(residuals, slice(first, first + width)), WORTH_A_LOOK)
-
-
-def _looks_correlated(model: Autoregression, residuals: Vector, standard_errors: float) -> bool:
+    rest = np.delete(residuals, slice(first, first + width))
     # A spline takes 2 tr S - tr S² = 1.25 edf out of white noise, which leaves neighbours about this much at odds.
-    taken = 1.25 * model.independent.factor.edf.sum() / len(model.working.residuals)
-    return bool(lag_correlation(residuals)[0] + taken > standard_errors / math.sqrt(len(residuals)))
+    taken = 1.25 * model.independent.factor.edf.sum() / len(residuals)
+    return not lag_correlation(rest)[0] + taken > WORTH_A_LOOK / math.sqrt(len(rest))
 
 
 def _hides_a_curve(model: Autoregression, estimate: Estimate, rho: float, k: int, margin: float | None = None) -> bool:

@@ -29,6 +29,7 @@ from knotwork.terms.spec import Component, Site
 # Of the response's range. What a curve then leaves is the error of its basis, the sooner if it has used all of that.
 _NOISELESS, _NEARLY_NOISELESS = 1e-6, 1e-3
 _MOST_COLUMNS = 1000  # AR(1) needs dense cross-products, and a search on more would take minutes
+_CLEARED = 0.6  # a suspicion, well short of the 1 that raises it
 _KNOTS_PER_DF, _FEWEST_KNOTS = 3, 10
 
 Refit = Callable[[Mapping[Component, SmoothSpec]], tuple[Construction, Estimate]]
@@ -51,7 +52,7 @@ def with_errors(spec: AdditiveSpec, site: Site, built: Construction, estimate: E
     along = given[0] if given else None if spec.has_ar1 else _suspect(spec, site, curves, estimate)
     if not (along or spec.has_ar1):
         return Errors(spec, built)
-    frame, warnings = site.frame, tuple[Notice, ...]()
+    suspect, frame, warnings = along, site.frame, tuple[Notice, ...]()
     if along and len(frame) < len(site.rows):
         if len(site.rows) * len(needs_of(spec).columns) > site.limits.collected_values:
             return Errors(spec, built, None, (_too_many_rows(along.site.variable.name),))
@@ -71,6 +72,8 @@ def with_errors(spec: AdditiveSpec, site: Site, built: Construction, estimate: E
         rho = cast(CubicSmooth, given[0].spec).rho
     elif spec.has_ar1:
         rho = model.estimated() if spec.ar1 is True else spec.ar1
+    elif suspect and _is_false_alarm(model, suspect):
+        rho = None
     else:
         free, grown = model.unconstrained(), list(filter(_has_grown, curves))
         finding = weigh(free, list(map(_k, grown)))
@@ -118,6 +121,13 @@ def _suspect(spec: AdditiveSpec, site: Site, curves: list[DraftSmooth], estimate
         for draft, edf, (x, residuals) in zip(curves, edfs, _neighbours(spec, site, curves, estimate), strict=True)
     ]
     return curves[int(np.argmax(scores))] if max(scores) > 1 else None
+
+
+def _is_false_alarm(model: Autoregression, draft: DraftSmooth) -> bool:
+    """Whether all the rows clear what a window of them suggested. It spares a search of dozens of passes."""
+    residuals, estimate = model.working.residuals, model.independent
+    edf_per_time = _edf(draft, cast(Glm, estimate.objective), estimate).sum() / len(residuals)
+    return suspicion(np.arange(float(len(residuals))), residuals, edf_per_time, _has_grown(draft)) < _CLEARED
 
 
 def _neighbours(
