@@ -12,7 +12,9 @@ from scipy.special import expit, logit
 
 import knotwork
 from knotwork.inference.rows import rows_of
+from knotwork.methods.distributional import fitting
 from knotwork.output.charts.fit import fit_chart
+from knotwork.solver import pirls
 from tests.engine.simulate import gam
 from tests.engine.test_distributions import FIRST, ROWS, every_family, fitted
 
@@ -137,6 +139,15 @@ def test_hard_fits_converge_from_their_own_start(y, fields):
     assert 2 < model.summary().constants.get("df", 3) < 1000.001
 
 
+def test_tails_that_are_all_but_normal_do_not_keep_the_smoothness_swinging(monkeypatch):
+    rng = np.random.default_rng(1005)
+    x = rng.random(500)
+    monkeypatch.setattr(pirls, "_MOST_STEPS", 25)
+    monkeypatch.setattr(fitting, "_MOST_STAGES", 0)
+    rows, smooth = {"x": x, "y": rng.gamma(3, np.exp(np.sin(4 * x)))}, SPREAD | {"nu": "~ s(x)"}
+    assert not gam("y ~ s(x)", rows, family="box_cox_t", parameters=smooth).doubts
+
+
 def test_a_spread_with_no_floor_is_reported():
     rows = {"g": np.where(X < 0.5, "a", "b"), "y": NOISE * (X < 0.5)}
     assert [each.code for each in gam("y ~ g", rows, parameters={"sigma": "~ g"}).doubts] == ["not_converged"]
@@ -185,6 +196,11 @@ def test_curves_for_rare_classes_converge_and_fit_better_than_lines(seed):
     curves, lines = (gam(each, rows, family="multinomial") for each in ("y ~ s(x, k=8) + s(z, k=8)", "y ~ x + z"))
     assert "not_converged" not in [each.code for each in curves.doubts]
     assert curves.metrics.deviance < lines.metrics.deviance
+
+
+def test_each_class_has_about_the_df_that_it_was_given_however_rare_it_is():
+    rows = {"x": X, "y": np.digitize(NOISE, [-1.2, 1.5])}
+    assert_allclose([each.edf for each in gam("y ~ s(x, df=4)", rows, family="multinomial").summary().smooths], 4, 0.15)
 
 
 def test_the_curves_of_all_classes_together_grow_to_no_more_than_half_the_rows():

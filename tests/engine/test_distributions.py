@@ -73,6 +73,17 @@ def test_derivatives_of_the_log_density(name, link):
             assert_allclose((above.slopes[j] - below.slopes[j]) / 2e-5, here.bends.get((j, k), 0), 1e-5, 1e-6)
 
 
+def test_the_slopes_of_a_multinomial_trace_are_those_of_its_information():
+    family, y, etas = drawn("multinomial")
+    forms = {pair: np.cos(np.arange(len(y)) + sum(pair)) for pair in [(0, 0), (0, 1), (1, 1)]}
+
+    def trace(etas):
+        return -sum(forms[pair] * bend for pair, bend in family.log_density(y, Jet.variables(etas)).bends.items())
+
+    differences = [(trace(etas + step) - trace(etas - step)) / 2e-5 for step in 1e-5 * np.eye(2)[:, :, None]]
+    assert_allclose(family.trace_slopes(etas, forms), differences, atol=1e-8)
+
+
 @every_family
 def test_density_tails_and_quantiles_agree(name):
     family, _, etas = drawn(name, rows=6)

@@ -14,6 +14,7 @@ from knotwork import DataError, Model, SpecError
 from knotwork.hosting import model_chart
 from knotwork.methods.cox import concordance, fitting
 from knotwork.objectives import cox
+from knotwork.objectives.risk_sets import RiskSets
 from knotwork.tables.table import Table
 from tests.engine.simulate import gam
 from tests.engine.test_streaming import streamed, through_pickle
@@ -240,6 +241,12 @@ def test_the_plots_draw_the_predicted_and_the_observed_curves():
     first = next(each["y"] for each in drawn["layer"][0]["data"]["values"] if each["x"] >= 1)
     assert first == pytest.approx(1 - len(ROWS.filter(time=1, event=1)) / len(ROWS))
     assert len(model_chart(fit(FULL), "survival", rows)["concat"]) == 3
+
+
+def test_risks_that_overflow_among_many_event_times_each_keep_a_period():
+    risks, events = np.full((50, 2), np.inf), np.ones((50, 2))
+    sets = RiskSets.of(risks, events, np.arange(50) == 0, True, 10)
+    assert sets.cells[:, 2].tolist() == list(range(len(sets.is_first)))
 
 
 def test_warnings():

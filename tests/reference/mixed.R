@@ -1,5 +1,5 @@
 # Rscript tests/reference/mixed.R > tests/reference/mixed.json
-suppressMessages({library(survival); library(mgcv); library(nlme)})
+suppressMessages({library(mgcv); library(nlme)})
 set.seed(1)
 g <- rep(1:80, sample(3:9, 80, TRUE))
 n <- length(g)
@@ -20,10 +20,6 @@ by_mgcv <- function(formula, family) {
   own <- !startsWith(names(coef(m)), "s")
   numbers(estimate = coef(m)[own], se = sqrt(diag(vcov(m)))[own], sd = m$sp^-0.5)
 }
-by_coxph <- function(sparse) {
-  m <- coxph(Surv(time, event) ~ x + w + frailty(g, "gaussian", theta = 0.5, sparse = sparse), d, eps = 1e-11, iter.max = 200)
-  numbers(estimate = coef(m)[1:2], se = sqrt(diag(m$var))[1:2])
-}
 m <- lme(y ~ x + w, d, ~ 1 | g, weights = varExp(form = ~x))
 cox <- gam(time ~ x + w + s(g, bs = "re"), cox.ph, d, weights = event, method = "REML")
 cat(fields(c(
@@ -31,6 +27,5 @@ cat(fields(c(
   gaussian = numbers(estimate = fixef(m), se = sqrt(diag(vcov(m))), sd = sqrt(getVarCov(m)[1])),
   multinomial = by_mgcv(list(class ~ x + w + s(g, bs = "re"), ~ x + w + s(g, bs = "re")), multinom(K = 2)),
   beta = by_mgcv(share ~ x + w + s(g, bs = "re"), betar),
-  cox = numbers(estimate = coef(cox)[1:2], se = sqrt(diag(vcov(cox)))[1:2], sd = cox$sp^-0.5),
-  exact_frailty = by_coxph(FALSE), sparse_frailty = by_coxph(TRUE)
+  cox = numbers(estimate = coef(cox)[1:2], se = sqrt(diag(vcov(cox)))[1:2], sd = cox$sp^-0.5)
 )), "\n", sep = "")

@@ -2,14 +2,14 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
 from knotwork.families.distribution import Distribution, Etas, Parameter
-from knotwork.families.jets import Jet
+from knotwork.families.jets import Jet, Pair
 from knotwork.support.closed_form import Apply, Chain, Form
 from knotwork.support.records import Matrix, Vector
 
@@ -66,6 +66,15 @@ class Multinomial(Classes):
         first = [(y == level) - chance for level, chance in enumerate(chances, 1)]
         second = {(j, k): chances[j] * (chances[k] - (j == k)) for k in range(len(etas)) for j in range(k + 1)}
         return Jet.composed(own - np.log(total), etas, first, second)
+
+    def trace_slopes(self, etas: Etas, forms: Mapping[Pair, Vector]) -> Matrix:
+        """The information is diag(p) - pp'. With f for the slopes of the sum in p, those in η are p (f - p'f)."""
+        chances = self.probabilities(etas)[1:]
+        slopes = np.array([forms[j, j] for j in range(len(chances))])
+        for (j, k), form in forms.items():
+            slopes[j] -= form * chances[k]
+            slopes[k] -= form * chances[j]
+        return np.asarray(chances * (slopes - (chances * slopes).sum(axis=0)))
 
     def probabilities(self, etas: Etas) -> Matrix:
         return np.asarray(softmax(np.array(np.broadcast_arrays(0, *etas)), axis=0))

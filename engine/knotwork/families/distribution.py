@@ -77,6 +77,11 @@ class Distribution(Family):
         """The expected information of each row, or something near it. Needless where the log density is concave."""
         return {}
 
+    def trace_slopes(self, etas: Etas, forms: Mapping[Pair, Vector]) -> Matrix | None:
+        """Of Σ forms × observed information, in each predictor. None leaves them to finite differences, whose time
+        grows with the cube of the number of parameters."""
+        return None
+
     def prediction(self, etas: Sequence[Jet]) -> Jet:
         """On the link scale."""
         return etas[0]

@@ -233,6 +233,10 @@ def _add_drift(
 ) -> None:
     """tr(M X'WX) = Σ w_jk x_j'M x_k, so its gradient is Σ (dw_jk / dη_l) (x_j'M x_k) x_l."""
     forms = bilinear_forms(parts, quadratic)
+    if (slopes := family.trace_slopes(etas, forms)) is not None:
+        for own, slope in zip(parts, slopes, strict=True):
+            own.add_transposed(chunk.weights * slope, out)
+        return
     for index, own in enumerate(parts):
         if (step := _NUDGE * math.sqrt(abs(np.median(forms[index, index])))) > 0:
             nudged = [eta + step * (place == index) for place, eta in enumerate(etas)]

@@ -38,7 +38,7 @@ def marginal(factor: Factor, place: slice, penalty: PenaltyMatrix) -> Informatio
     own = np.r_[place]
     if isinstance(factor, ArrowFactor):
         head, within = (np.flatnonzero(np.isin(each, own)) for each in (factor.layout.head, factor.layout.levels[0]))
-        if head.size and within.size:
+        if within.size:
             layout = Layout(factor.layout.head[head] - place.start, factor.layout.levels[:, within] - place.start)
             return _arrow_marginal(factor, head, within, layout, penalty)
     return DenseInformation(_inverse(factor.covariance(own)) - penalty.block(own - place.start))

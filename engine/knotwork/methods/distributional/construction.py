@@ -20,7 +20,7 @@ from knotwork.objectives.likelihood import Likelihood, with_response
 from knotwork.solver.pirls import pirls
 from knotwork.specs.base import AdditiveSpec, formula_of
 from knotwork.support.errors import DataError
-from knotwork.support.records import Vector, read_only
+from knotwork.support.records import Notice, Vector, read_only
 from knotwork.support.run import Run
 from knotwork.terms.curve import CubicSmooth
 from knotwork.terms.products import Parametric, construct_parametric
@@ -29,6 +29,7 @@ from knotwork.terms.smooths import SmoothSpec
 from knotwork.terms.spec import Component, Site
 
 _LEAST_SQUARE = 1e-6  # of the mean squared residual
+_FEWEST_PER_LEVEL = 1.5  # rows
 _HEADROOM = 40.0  # a log density can gain no more than this before the spread is lost in rounding
 
 
@@ -133,7 +134,7 @@ def _curve(design: Design, coefficients: Vector, sample: Frame) -> Vector:
 
 def joint_design(sides: Sequence[Side]) -> Design:
     """An arrow if any side's is. A factor that is in several has one block for all their effects of a level."""
-    design = Design([term for side in sides for term in side.design.terms])
+    design = Design([term.model_copy() for side in sides for term in side.design.terms])  # classes share a side
     if all(side.design.head is side.design for side in sides):
         return design
     return design_for(design.terms, design.basis, len(sides[0].site.rows))
@@ -161,6 +162,18 @@ def likelihood_from(pilot: Pilot, sides: Sequence[Side], family: Distribution, s
     has_groups = family.outcome == "continuous" and any(term.is_random for term in sides[0].design.terms)
     is_restricted = bool(sides[0].design.terms[-1].margins) and (is_a_mean_model or has_groups)
     return Likelihood(predictors, sides[0].site.rows, family, start, ceiling, is_restricted=is_restricted)
+
+
+def lone_rows(first: Side, family: Distribution) -> list[Notice]:
+    """A level with one row can pass through it, which draws the spread toward zero. Laplace's method then fails."""
+    most = len(first.site.rows) / _FEWEST_PER_LEVEL if family.outcome == "continuous" else np.inf
+    messages = (
+        f"Most levels of {term.label} have one row, so family {family.name!r} can hardly tell their variance from its "
+        "own spread, and both may be far off. Leave the term out, or use family 'gaussian' without parameters."
+        for term in first.design.terms
+        if term.is_random and len(term.margins) == 1 and term.copies > most
+    )
+    return [Notice(code="one_row_per_level", message=message) for message in messages]
 
 
 def _is_exact(pilot: Pilot, family: Distribution, sample: Frame) -> bool:

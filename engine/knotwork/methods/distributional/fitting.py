@@ -15,7 +15,15 @@ from knotwork.frames.description import Description
 from knotwork.frames.frame import LARGEST_SAMPLE, Frame, thinned
 from knotwork.methods.additive.construction import shaped_solver
 from knotwork.methods.distributional.clusters import joint_sandwich
-from knotwork.methods.distributional.construction import Pilot, Side, joint_design, likelihood_from, pilot_fit, sized
+from knotwork.methods.distributional.construction import (
+    Pilot,
+    Side,
+    joint_design,
+    likelihood_from,
+    lone_rows,
+    pilot_fit,
+    sized,
+)
 from knotwork.methods.distributional.estimator import Distributional
 from knotwork.methods.distributional.reporting import report
 from knotwork.methods.estimator import Fitted
@@ -93,8 +101,15 @@ def _solve(
     design = likelihood.predictors.design
     check_size(design.head.basis.size, run.limits.coefficients)
     controls = Controls(design.penalties, shaped_solver(design), False, run, is_rough)
-    if not len(design.penalties):
-        return _directly(likelihood, controls, sample)
+    try:
+        return (_either_way if len(design.penalties) else _directly)(likelihood, controls, sample)
+    except DataError:
+        for cause in lone_rows(sides[0], family):
+            raise DataError(f"The fit does not settle. {cause.message}") from None
+        raise
+
+
+def _either_way(likelihood: Likelihood, controls: Controls, sample: Frame) -> Estimate:
     try:
         estimate = _directly(likelihood, controls, sample)
     except DataError:  # a fit that runs wild may overflow before its steps are used up

@@ -22,7 +22,7 @@ from knotwork.methods.additive.random_terms import RandomTerm, random_terms, var
 from knotwork.methods.additive.sandwich import holding, lower_root, with_count
 from knotwork.methods.additive.summary import CoefficientTable
 from knotwork.methods.distributional.clusters import JointSandwich
-from knotwork.methods.distributional.construction import Side
+from knotwork.methods.distributional.construction import Side, lone_rows
 from knotwork.methods.distributional.estimator import Distributional, ParameterFit
 from knotwork.methods.distributional.smoothness import smoothness_covariance
 from knotwork.methods.estimator import Fitted, share_explained
@@ -192,6 +192,7 @@ def _warnings(
         for parameter, own in zip(family.parameters, likelihood.predictors.places, strict=True)
         if likelihood.reach(estimate.step * np.isin(index, index[own])) > RUNNING_OFF
     ]
+    warnings += lone_rows(sides[0], family)
     if not estimate.converged:
         warnings.append(reporting.NOT_CONVERGED)
     elif running:
