@@ -63,8 +63,9 @@ _IN_MGCV = {
 
 
 def mgcv_chances(formula: str, tables: list[dict[str, np.ndarray]], place: int) -> np.ndarray:
+    """By `bam`, which has the test and the REML fit of `gam` and is much quicker."""
     code = f"""for (name in intersect(names(d), c("a", "b", "g"))) d[[name]] <- factor(d[[name]])
-        chance <- function(own) summary(gam({formula}, data = own, method = "REML"))$s.pv[{place + 1}]
+        chance <- function(own) summary(bam({formula}, data = own))$s.pv[{place + 1}]
         cat(sapply(split(d, d$table), chance))"""
     rows = pl.concat(pl.DataFrame(table).with_columns(table=index) for index, table in enumerate(tables))
     return np.array(run_r(code, rows, ["mgcv"]))

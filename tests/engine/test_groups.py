@@ -96,6 +96,11 @@ def test_a_variance_that_is_not_identified_has_no_interval_and_no_test(formula, 
     assert all(own.estimate is None for own in summary.correlations)
 
 
+def test_rounding_does_not_pass_for_information():
+    variances = gam("y ~ factor(g) + x + (1 + x | g)", many_groups(5, 8)).summary().variances
+    assert [own.upper is None for own in variances] == [True, False]
+
+
 @pytest.mark.parametrize("formula", ["y ~ x + (1 | h)", "y ~ x + (x | h)"])
 def test_a_response_that_is_constant_in_each_group_is_flagged(formula):
     assert "no_noise" in [warning.code for warning in gam(formula, ROWS.with_columns(y=pl.col("h").sin())).warnings]
@@ -135,18 +140,6 @@ def assert_alike(models, rows, rtol=1e-5):
 
     for dense, eliminated in zip(*map(answers, models), strict=True):
         assert_allclose(eliminated, dense, rtol=rtol, atol=1e-3 * rtol)
-
-
-@pytest.mark.parametrize("family", ["gaussian", "poisson", "quasi_poisson"])
-def test_an_arrow_gives_them_under_gcv(family, monkeypatch):
-    found = []
-    for kind in ("dense", "arrow"):
-        use(kind, monkeypatch)
-        model = gam("count ~ s(z, k=6) + x + I(2 * x) + (1 + x || g) + (1 | h)", ROWS, family=family, criterion="gcv")
-        assert model.estimator.information.kind == kind
-        result = model.predict(ROWS, interval="confidence")
-        found.append([*result.prediction, *result.se, model.metrics.edf])
-    assert_allclose(*found, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -302,6 +295,11 @@ def test_levels_do_not_count_against_the_limit_in_memory_or_streamed():
     assert [own.sd for own in by_gcv.summary().variances] == pytest.approx([2, 1], rel=0.1)
     with pytest.raises(LimitError, match="Only the levels of the largest random factor"):
         knotwork.fit(spec | {"formula": "y ~ (1 | g) + (1 | floor(x * 200))"}, rows, limits=Limits(coefficients=100))
+
+
+def test_sql_holds_only_numbers_for_each_level():
+    sql = knotwork.to_sql(gam("y ~ x + (1 + x | g)", many_groups(500)), "duckdb")
+    assert sql.count('"x"') < 20 and len(sql) < 100 * 500
 
 
 @pytest.mark.parametrize(

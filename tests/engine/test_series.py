@@ -332,3 +332,10 @@ def test_bands_of_quantiles_allow_for_correlated_noise():
         found = model.predict({"t": t}, interval="confidence")
         inside.append(np.abs(found.quantiles["0.5"] - np.sin(t / 200)) < 1.96 * found.quantiles_se["0.5"])
     assert np.mean(inside) > 0.85
+
+
+def test_all_the_rows_clear_what_only_the_middle_ones_suggest(monkeypatch):
+    monkeypatch.delattr("knotwork.methods.additive.error_structure.weigh")
+    x, errors = np.linspace(0, 1, 30_000), np.random.default_rng(0).normal(size=30_000)
+    errors[14_000:16_000] += 0.2 * errors[13_999:15_999]
+    assert gam("y ~ s(x)", {"x": x, "y": x + errors}).metrics.rho is None

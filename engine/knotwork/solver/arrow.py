@@ -185,6 +185,7 @@ class ArrowInverse:
         return np.asarray(covariance)
 
     def paired(self, left: Sparse, right: Sparse) -> Vector:
+        """Linked levels count only within the band, which holds the neighbours in any series."""
         through = self._loadings(left) @ self.schur.covariance() * self._loadings(right)
         own, known_head = self.layout.levels.ravel(), self.band.inverse.sparse if self.band else self._within
         return np.asarray(through.sum(axis=1) + (left[:, own] @ known_head * right[:, own]).sum(axis=1))

@@ -76,12 +76,14 @@ class _Information(NamedTuple):
                 moves = _moves(int(lifted.counts[own].sum()))
                 curvature[own, own] += np.tensordot(slopes[own], weight_derivatives(moves)[1], 1)
         matrix = np.block([[-curvature, -slopes[:, None]], [-slopes, estimate.scale_df or 0]]) / 2
+        least = np.zeros(len(matrix))
         for each in penalties.random:
+            least[each.parameters] = _LIFT * each.levels * (each.unit is not None)
             lost = np.r_[each.parameters][-slopes[each.parameters] < _ROUNDING * each.levels]
             matrix[lost] = matrix[:, lost] = 0
         used = np.r_[*(each.parameters for each in penalties.random), len(penalties)]
         errors = np.zeros((len(matrix), len(used)))
-        errors[used], is_flat = _errors(matrix[np.ix_(used, used)], estimate.scale_df is not None)
+        errors[used], is_flat = _errors(matrix[np.ix_(used, used)], least[used], estimate.scale_df is not None)
         return cls(lifted, matrix, errors, is_flat)
 
     def noise_df(self, own: slice) -> float:
@@ -124,12 +126,15 @@ def _independent(penalties: Penalties, random: RandomRows, lambdas: Vector) -> t
     return np.diag(1 / total), (parts / total**2)[:, :, None] * np.eye(len(total))
 
 
-def _errors(information: Matrix, estimates_scale: bool) -> tuple[Matrix, Mask]:
-    """A root of the covariance of the parameters and the log scale, and its columns that the rows say nothing of."""
+def _errors(information: Matrix, least: Vector, estimates_scale: bool) -> tuple[Matrix, Mask]:
+    """A root of the covariance of the parameters and the log scale, and its columns that the rows say nothing of.
+
+    The information is judged against its diagonal, or against `least` where that may be all rounding.
+    """
     whole = information.copy()
     if not estimates_scale:
         whole[-1] = whole[:, -1] = 0
         whole[-1, -1] = 1e30
-    units = np.sqrt(np.where(whole.diagonal() > 0, whole.diagonal(), 1))
+    units = np.sqrt(np.where(whole.diagonal() > 0, np.maximum(whole.diagonal(), least), 1))
     values, vectors = np.linalg.eigh(whole / units / units[:, None])
     return vectors / np.sqrt(np.maximum(values, 1e-12)) / units[:, None], values < _FLAT
