@@ -180,6 +180,9 @@ def test_standard_errors_hold_without_the_rows(shape, axes):
     assert not loess.condensed.total.any()
     distances, _ = KDTree(loess.condensed.points.T).query(scaled(x[:, x.any(axis=0)], loess.axes).T)
     assert distances.min() > 1e-9
+    if shape == "zeros":
+        at_heap = model.predict(columns(x[:, :1]), interval="confidence").se
+        assert at_heap == pytest.approx(np.sqrt(model.metrics.scale / (~x.any(axis=0)).sum()))
 
 
 @pytest.mark.parametrize("axes", [2, 4])

@@ -16,18 +16,10 @@ from knotwork.methods.loess.windows import Windows
 from knotwork.support.parallel import kernel, subroutine
 from knotwork.support.records import Indices, Matrix, Vector, read_only
 
-
-class Fineness(NamedTuple):
-    cells: int
-    """The fewest that a window's rows may fill."""
-    width: float
-    """The most that a cell may have on any axis, over the radius of the window at its centre."""
-    crowd: int
-    """A cell of fewer points must be narrower in proportion, since each of them has more leverage."""
-
-
-FOR_FITS, FOR_VARIANCES = Fineness(200, 0.5, 1), Fineness(50, 0.5, 64)
-_ANONYMOUS = 8  # rows
+_CELLS = 200  # the fewest that a window's rows may fill
+_WIDTH = 0.5  # the most that a cell may have on any axis, over the radius of the window at its centre
+_CROWD = 32  # a cell of fewer points must be narrower in proportion, since each of them has more leverage
+_ANONYMOUS = 8  # rows, which together give none of their own away
 _SAMPLED_PER_WINDOW = 100  # rows, from which that radius is judged
 
 
@@ -38,23 +30,24 @@ class _Limits(NamedTuple):
     """A cell of more always is."""
     window: float
     """The rows of the sample in a window, at the least."""
-    fineness: Fineness
 
 
-def condense(windows: Windows, sources: Sources, sample: Matrix, fineness: Fineness) -> tuple[Windows, Sources]:
+def condense(windows: Windows, sources: Sources, sample: Matrix) -> tuple[Windows, Sources]:
     """`sample` holds the points of some rows."""
     span, across = min(windows.span, 1), read_only(_thin_directions(sample) @ sources.points)
     sample = sample[:, : math.ceil(_SAMPLED_PER_WINDOW / span)].T.copy()
     order = np.arange(len(windows.counts), dtype=np.uint32)
     corners = _corners(len(sources.points)).shape[1]
-    limits = _Limits(corners, windows.rows / fineness.cells, 0.9 * span * len(sample), fineness)
+    limits = _Limits(corners, windows.rows / _CELLS, 0.9 * span * len(sample))
     ends = _split(sources.points, across, windows.counts, sample, limits, order)
     return _as_corners(windows, sources, order, ends, corners)
 
 
 def anonymised(windows: Windows, sources: Sources) -> tuple[Windows, Sources]:
     """In cells of `_ANONYMOUS` rows or more, so that no point is a row's own."""
-    cells, waiting = [], [np.arange(len(windows.counts), dtype=np.uint32)]
+    everyone, is_heap = np.arange(len(windows.counts), dtype=np.uint32), windows.counts >= _ANONYMOUS
+    cells = list(everyone[is_heap, None])
+    waiting = [everyone[~is_heap]] if windows.counts[~is_heap].sum() >= _ANONYMOUS else []
     while waiting:
         members = waiting.pop()
         along = (points := sources.points[:, members])[np.ptp(points, axis=1).argmax()]
@@ -157,7 +150,7 @@ def _is_small(width: float, centre: Vector, members: Order, counts: Vector, samp
         rows += counts[point]
         if rows > limits.rows:
             return False
-    radius = width / limits.fineness.width * max(limits.fineness.crowd / len(members), 1)
+    radius = width / _WIDTH * max(_CROWD / len(members), 1)
     for row in range(len(sample)):
         squared = 0.0
         for axis in range(len(centre)):

@@ -34,7 +34,7 @@ from knotwork.support.run import Run
 _LEAST_ROBUSTNESS = 1e-30  # not zero, so that a window of nothing but outliers still has a fit
 _FEW_POINTS = 500  # an exact model of no more is quick wherever it is asked
 _AVERAGED_ROWS = 300
-_FEWEST_TO_POOL, _PROBES = 100, 2_000  # points
+_FEWEST_TO_POOL, _PROBES = 100, 5_000  # points, and rows
 _WRONG = 0.35  # in the logarithm of a variance: a fifth of its standard error
 
 
@@ -83,15 +83,17 @@ class Exact(Record):
         return fine_grid(self._windows, self._sources)
 
     def stand_in(self, grid: Grid) -> "Exact | None":
-        """Points that are no row's own, if their variances are wrong at fewer of these points than the grid's are."""
+        """Points that are no row's own, if their variances are wrong at fewer rows than the grid's are."""
         if self.dimensions == 1 or len(self.counts) < _FEWEST_TO_POOL:
             return None
         pooled = Exact.without_y(*anonymised(self._windows, self._sources))
-        probes = self.points.take(some_of(len(self.counts), _PROBES), axis=1)
+        ends = self.counts.cumsum()
+        chosen, rows = np.unique(ends.searchsorted(some_of(int(ends[-1]), _PROBES), "right"), return_counts=True)
+        probes = self.points.take(chosen, axis=1)
         truth = self.fit_at(probes)[VARIANCE]
 
         def wrong(surface: Exact | Grid) -> int:
-            return int(np.count_nonzero(np.abs(np.log(surface.fit_at(probes)[VARIANCE] / truth)) > _WRONG))
+            return int(rows @ (np.abs(np.log(surface.fit_at(probes)[VARIANCE] / truth)) > _WRONG))
 
         return pooled if (errors := wrong(grid)) and wrong(pooled) < errors else None
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from knotwork.frames.frame import Frame
 from knotwork.methods.estimator import Fitted, least_squares_metrics
-from knotwork.methods.loess.condensing import FOR_VARIANCES, condense
 from knotwork.methods.loess.estimator import Exact, Loess, bisquare
 from knotwork.methods.loess.grid import Grid
 from knotwork.methods.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE, Sources
@@ -68,8 +67,7 @@ class _Smoother:
         condensed = None
         if len(weight) > EXACT_POINTS and (built := build_grid(windows, sources, cloud.sample, tss / whole, run)):
             surface, lowered = built.grid, built.lowered
-            if not built.has_variances:
-                condensed = Exact.without_y(*condense(windows, sources, cloud.sample, FOR_VARIANCES))
+            condensed = Exact.without_y(*built.condensed) if built.condensed else None
         else:
             exact = windows.fit_at(cloud.points, run, sources)
             surface, lowered = Exact.of(windows, sources), exact[SUPPORT].min() <= COLLINEAR

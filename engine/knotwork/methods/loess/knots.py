@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knotwork.methods.loess.condensing import FOR_FITS, condense
+from knotwork.methods.loess.condensing import condense
 from knotwork.methods.loess.grid import Grid
 from knotwork.methods.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE, Sources
 from knotwork.methods.loess.points import blocks
@@ -34,8 +34,8 @@ class Built(NamedTuple):
     grid: Grid
     lowered: bool
     """Whether a vertex lost terms."""
-    has_variances: bool = True
-    """Whether those that it interpolates can be trusted."""
+    condensed: tuple[Windows, Sources] | None = None
+    """If the variances that the grid interpolates cannot be trusted."""
 
 
 def build_grid(windows: Windows, sources: Sources, sample: Matrix, variance: float, run: Run) -> Built | None:
@@ -45,7 +45,7 @@ def build_grid(windows: Windows, sources: Sources, sample: Matrix, variance: flo
     """
     axes, most = windows.points.shape
     is_condensed = axes > 2 or windows.shear is not None  # stand-ins would not serve
-    fewer, masses = condense(windows, sources, sample, FOR_FITS) if is_condensed else (windows, sources)
+    fewer, masses = condense(windows, sources, sample) if is_condensed else (windows, sources)
     fit_at = partial(fewer.fit_at, sources=masses, stand_ins=fewer.stand_ins(masses))
     steps = _steps(axes, windows.span)
     rotation, shares = _principal_axes(sample)
@@ -73,15 +73,16 @@ def build_grid(windows: Windows, sources: Sources, sample: Matrix, variance: flo
         # Rows along a thin curve leave most vertices far from any data, and need a finer grid.
         ratios = np.sqrt(grid.fit_at(probes)[VARIANCE] / fits[VARIANCE, : probes.shape[1]])
         if np.abs(np.log(np.clip(ratios, 1 / 3, 3))).mean() < _SE_TOLERANCE:
-            has_heap = windows.counts.max() > windows.rows / 2
-            trusted = not has_heap and _has_variances(grid, windows, sample, fit_at)
-            return Built(grid, fits[SUPPORT].min() <= COLLINEAR, trusted)
+            built, has_heap = Built(grid, fits[SUPPORT].min() <= COLLINEAR), windows.counts.max() > windows.rows / 2
+            if not has_heap and _has_variances(grid, windows, sample, fit_at):
+                return built
+            return built._replace(condensed=(fewer, masses) if is_condensed else condense(windows, sources, sample))
         steps *= 1.6
     return None
 
 
 def _has_variances(grid: Grid, windows: Windows, sample: Matrix, fit_at: FitAt) -> bool:
-    """Try the outermost points, and the rows whose variance moves most when every other knot is left out."""
+    """Try the outermost points, some rows, and those whose variance moves most when every other knot is left out."""
     halves = [np.append(np.arange(0, len(along) - 1, 2), len(along) - 1) for along in grid.knots]
     coarse = Grid(
         knots=tuple(along[half] for along, half in zip(grid.knots, halves, strict=True)),
@@ -90,8 +91,8 @@ def _has_variances(grid: Grid, windows: Windows, sample: Matrix, fit_at: FitAt) 
     )
     sample = np.hstack([sample, windows.loneliest(sample.shape[1])])
     doubts = np.abs(np.log(coarse.fit_at(sample)[VARIANCE] / grid.fit_at(sample)[VARIANCE]))
-    doubtful = doubts.argsort()[-max(_PROBES, len(grid.values) // 10) :]
-    probes = np.hstack([sample.take(doubtful, axis=1), windows.outermost()])
+    count = max(_PROBES, len(grid.values) // 12)
+    probes = np.hstack([sample[:, :count], sample.take(doubts.argsort()[-count:], axis=1), windows.outermost()])
     ratios = np.sqrt(grid.fit_at(probes)[VARIANCE] / fit_at(probes, Run())[VARIANCE])
     return bool(np.abs(ratios - 1).max() < _WORST_SE)
 
