@@ -1,8 +1,8 @@
 """Every use of every kind of model, at every size, through every interface: `python -m benchmarks.survey`.
 
 A cell is CPU time, summed over this process, the server and any command. Ten times the rows should cost ten times as
-much at most. By default each model is fitted, and the first is put to each use. To add a feature, add a line to MODELS
-or to USES.
+much at most. By default each model is fitted, and the first is put to each use. A short cut through it is
+`--rows 1000 100000 --through library http`. Run `knotwork compile` first, or some cells will include compiling.
 """
 
 import argparse
