@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
-from scipy.special import expit, gammaln
+from scipy.special import expit, gammaln, xlogy
 
 import knotwork
 import knotwork.families
+from knotwork.families.counts import poisson_peak
 from knotwork.families.distribution import Distribution
 from knotwork.families.histogram import WeightedHistogram
 from tests.engine.simulate import respond
@@ -57,6 +58,21 @@ def test_log_likelihoods(name, shape, scale, density):
     y = respond(np.random.default_rng(2), name, ETA)
     ours = FAMILIES[name](parameter=shape).log_likelihood_at(y, np.ones(len(y)), ETA, scale)
     assert ours == pytest.approx(np.log(density(y, np.exp(ETA))).sum(), rel=1e-6)
+
+
+def test_the_peak_of_a_poisson_is_right_for_counts_that_share_a_slot():
+    counts = np.random.default_rng(0).choice([0, 0.5, 1, 1.5, 254, 254.5, 255, 256, 9999, 10_001, 1e5], 300)
+    assert_allclose(poisson_peak(counts), xlogy(counts, counts) - counts - gammaln(counts + 1), rtol=1e-9)
+
+
+@pytest.mark.parametrize("eta", [-800, -40, 0, 40, 800])
+def test_binomial_losses_keep_their_digits_in_the_tails(eta):
+    y = np.array([0, 0.3, 1])
+    losses = FAMILIES["binomial"]().losses(y, np.ones(3), np.full(3, float(eta)))
+    saturated = xlogy(y, y) + xlogy(1 - y, 1 - y)
+    assert_allclose(losses.deviance / 2, y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta) + saturated)
+    assert_allclose(losses.score, y * expit(-eta) - (1 - y) * expit(eta))
+    assert_allclose(losses.weight, expit(eta) * expit(-eta))
 
 
 def test_a_histogram_sums_like_its_rows():

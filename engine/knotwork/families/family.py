@@ -131,11 +131,8 @@ class Family(ABC):
 
     def quantile(self, probability: float, mu: Vector, se: Vector, scale: float, weights: Vector) -> Vector:
         """Of a new observation, with the variance of the estimated mean added to its own. By default from `cdf`."""
-        dispersion, low, high = (
-            scale / weights + se**2 / self.variance(mu),
-            np.full(len(mu), -40.0),
-            np.full(len(mu), 40.0),
-        )
+        dispersion = scale / weights + se**2 / self.variance(mu)
+        low, high = np.full(len(mu), -40.0), np.full(len(mu), 40.0)
         for _ in range(45):  # bisection on log(y / mu)
             check_in()
             if (chances := self.cdf(mu * np.exp(middle := (low + high) / 2), mu, dispersion)) is None:

@@ -36,26 +36,28 @@ Refit = Callable[[Mapping[Component, SmoothSpec]], tuple[Construction, Estimate]
 """For independent rows, with new options for some smooths."""
 
 
-class Errors(NamedTuple):
+class Solution(NamedTuple):
     spec: AdditiveSpec
     """With any rho along its series filled in."""
     construction: Construction
+    estimate: Estimate
     correlated: CorrelatedFit | None = None
+    """If the errors are. The estimate is then its own."""
     warnings: tuple[Notice, ...] = ()
 
 
-def with_errors(spec: AdditiveSpec, site: Site, built: Construction, estimate: Estimate, refit: Refit) -> Errors:
+def with_errors(independent: Solution, site: Site, refit: Refit) -> Solution:
+    """rho is given in an `s()` or as `ar1`, or is estimated as `ar1` asks, or is found along a curve."""
+    spec, built, estimate = independent[:3]
     curves = [draft for draft in built.drafts if isinstance(draft.spec, CubicSmooth)]
-    given = [draft for draft in curves if cast(CubicSmooth, draft.spec).rho is not None]
-    if len(given) + spec.has_ar1 > 1 or (given and not spec.takes_ar1):
-        raise SpecError("Give rho once, in one s() or as ar1, and not with cluster or Cox regression.")
-    along = given[0] if given else None if spec.has_ar1 else _suspect(spec, site, curves, estimate)
+    given = _with_a_rho(spec, curves)
+    along = given or (None if spec.has_ar1 else _suspect(spec, site, curves, estimate))
     if not (along or spec.has_ar1):
-        return Errors(spec, built)
-    suspect, frame, warnings = along, site.frame, tuple[Notice, ...]()
+        return independent
+    suspect, frame = along, site.frame
     if along and len(frame) < len(site.rows):
         if len(site.rows) * len(needs_of(spec).columns) > site.limits.collected_values:
-            return Errors(spec, built, None, (_too_many_rows(along.site.variable.name),))
+            return independent._replace(warnings=(_too_many_rows(along.site.variable.name),))
         reserve("collected", 16 * len(site.rows) * (len(frame.columns) + 2))
         [frame] = gathered(frame, site.rows, built.glm.design.basis, [_every_row])
     if spec.series and not given and frame is site.frame:
@@ -66,34 +68,55 @@ def with_errors(spec: AdditiveSpec, site: Site, built: Construction, estimate: E
     # With a k of the user's and ar1, the answer is bam's.
     may_overdisperse = bool(given) or any(cast(CubicSmooth, draft.spec).follows_trend for draft in curves)
     model = Autoregression(estimate, built.controls, frame, order, may_overdisperse)
-    rho: float | None
     needed: dict[Component, float] = {}
     if given:
-        rho = cast(CubicSmooth, given[0].spec).rho
+        rho = cast(CubicSmooth, given.spec).rho
     elif spec.has_ar1:
         rho = model.estimated() if spec.ar1 is True else spec.ar1
     elif suspect and _is_false_alarm(model, suspect):
         rho = None
     else:
-        free, grown = model.unconstrained(), list(filter(_has_grown, curves))
-        finding = weigh(free, list(map(_k, grown)))
-        if draft := next((draft for draft in grown if _runs_along(draft, frame, order)), None):
-            finding = reconsidered(finding, free, _places(draft, built.glm)[0])
-            needed = {draft.part: finding.edf} if finding.edf else {}
-        rho, warnings = finding.rho, _told(finding, name)
+        finding, needed = _found(model, curves, built.glm, frame)
+        rho, independent = finding.rho, independent._replace(warnings=_told(finding, name))
     if rho is None:
-        return Errors(spec, built, None, warnings)
+        return independent
     fit = model.fit(rho)
     if smaller := _shrunk(curves, built, fit.estimate, needed):
         built, estimate = refit(smaller)
         fit = replace(model, independent=estimate, controls=built.controls).fit(rho)
-    if along is None:
-        return Errors(spec.model_copy(update={"ar1": rho}), built, fit, warnings)
+    if along:
+        built, fit = _noting(rho, along, built), fit._replace(rows_per_df=order.rows_per_df(rho))
+    else:
+        spec = spec.model_copy(update={"ar1": rho})
+    return Solution(spec, built, fit.estimate, fit, independent.warnings)
+
+
+def _with_a_rho(spec: AdditiveSpec, curves: list[DraftSmooth]) -> DraftSmooth | None:
+    given = [draft for draft in curves if cast(CubicSmooth, draft.spec).rho is not None]
+    if len(given) + spec.has_ar1 > 1 or (given and not spec.takes_ar1):
+        raise SpecError("Give rho once, in one s() or as ar1, and not with cluster or Cox regression.")
+    return given[0] if given else None
+
+
+def _found(
+    model: Autoregression, curves: list[DraftSmooth], glm: Glm, frame: Frame
+) -> tuple[Finding, dict[Component, float]]:
+    """What the residuals show, and the edf that a curve needs if REML would give it more."""
+    free, grown = model.unconstrained(), list(filter(_has_grown, curves))
+    finding = weigh(free, list(map(_k, grown)))
+    if not (in_time := next((draft for draft in grown if _runs_along(draft, frame, model.order)), None)):
+        return finding, {}
+    finding = reconsidered(finding, free, _places(in_time, glm)[0])
+    return finding, {in_time.part: finding.edf} if finding.edf else {}
+
+
+def _noting(rho: float, along: DraftSmooth, built: Construction) -> Construction:
+    """With rho among that curve's options, from where it reaches the returned formula."""
     drafts = [
         replace(draft, spec=draft.spec.model_copy(update={"rho": rho})) if draft.part is along.part else draft
         for draft in built.drafts
     ]
-    return Errors(spec, built._replace(drafts=drafts), fit._replace(rows_per_df=order.rows_per_df(rho)), warnings)
+    return built._replace(drafts=drafts)
 
 
 def order_of(spec: AdditiveSpec, frame: Frame) -> Order:

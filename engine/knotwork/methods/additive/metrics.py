@@ -24,7 +24,7 @@ from knotwork.specs.formula import Formula
 from knotwork.support.errors import DataError
 
 
-def errors_of(
+def residuals_of(
     estimate: Estimate, formula: Formula, sums: InitialSums, controls: Controls, frame: Frame, is_independent: bool
 ) -> ResidualSums:
     """The null model has the offsets and an intercept. `glm` drops that with the model's own; mgcv does not."""
@@ -32,18 +32,18 @@ def errors_of(
     if is_independent and formula.has_intercept and not formula.offsets and (known := known_squares(estimate)):
         return known
     about_zero = not (formula.has_intercept or glm.design.smooths) and _allows_zero(glm)
-    errors = residual_sums(estimate, about_zero)
-    if not math.isfinite(sum(errors[:-1])):
+    residuals = residual_sums(estimate, about_zero)
+    if not math.isfinite(sum(residuals[:-1])):
         raise DataError(glm.if_never_finite)
     if about_zero or not formula.offsets:
-        return errors
+        return residuals
     design, flat = Design([INTERCEPT]), glm.family.link.eta(np.array([glm.mean])) - sums.offset / sums.weight
     null = replace(Glm.of(design, glm.rows, glm.family, glm.mean, flat), estimates_dispersion=False)
     try:
         fitted = solve(null, Controls(design.penalties, CoefficientSolver(), False, controls.run), frame)
     except DataError:  # under some links, no constant suits all the offsets
-        return errors
-    return errors._replace(null_deviance=residual_sums(fitted).deviance)
+        return residuals
+    return residuals._replace(null_deviance=residual_sums(fitted).deviance)
 
 
 def _allows_zero(glm: Glm) -> bool:
@@ -53,27 +53,28 @@ def _allows_zero(glm: Glm) -> bool:
 
 
 def measure(
-    estimate: Estimate, controls: Controls, sums: InitialSums, errors: ResidualSums, edf: float, as_mgcv: bool
+    estimate: Estimate, controls: Controls, sums: InitialSums, residuals: ResidualSums, edf: float, as_mgcv: bool
 ) -> Metrics:
     family, rows = cast(Glm, estimate.objective).family, estimate.objective.size
-    scale = _scale(family, errors, rows, edf, as_mgcv)
-    likelihood_scale = errors.deviance / sums.weight if family.estimates_scale else 1.0  # glm's choice
+    scale = _scale(family, residuals, rows, edf, as_mgcv)
+    likelihood_scale = residuals.deviance / sums.weight if family.estimates_scale else 1.0  # glm's choice
     is_by_reml = not (controls.penalties.unpenalised.all() or controls.uses_gcv)
     if estimate.scale_df and (family.scale_is_by_reml or is_by_reml):
-        likelihood_scale = (errors.deviance + estimate.factor.penalty.value(estimate.coefficients)) / estimate.scale_df
+        roughness = estimate.factor.penalty.value(estimate.coefficients)
+        likelihood_scale = (residuals.deviance + roughness) / estimate.scale_df
         scale = likelihood_scale if family.scale_is_by_reml and scale is not None else scale
     log_likelihood = math.nan
-    if errors.deviance > 0 or not family.estimates_scale:
-        totals = LikelihoodSums(rows, sums.weight, errors.deviance, sums.constant, errors.histogram)
+    if residuals.deviance > 0 or not family.estimates_scale:
+        totals = LikelihoodSums(rows, sums.weight, residuals.deviance, sums.constant, residuals.histogram)
         log_likelihood = family.log_likelihood(totals, likelihood_scale)
     parameters = edf + smoothness_df(estimate, controls) + family.estimates_scale + family.estimates_parameter
     return Metrics(
         n=rows,
-        deviance=errors.deviance,
-        null_deviance=errors.null_deviance,
+        deviance=residuals.deviance,
+        null_deviance=residuals.null_deviance,
         edf=edf,
-        r2=share_explained(errors.squares, errors.null_squares),
-        deviance_explained=share_explained(errors.deviance, errors.null_deviance),
+        r2=share_explained(residuals.squares, residuals.null_squares),
+        deviance_explained=share_explained(residuals.deviance, residuals.null_deviance),
         aic=2 * (parameters - log_likelihood) if math.isfinite(log_likelihood) else None,
         log_likelihood=log_likelihood if math.isfinite(log_likelihood) else None,
         scale=scale,
@@ -105,10 +106,10 @@ def smoothness_df(estimate: Estimate, controls: Controls) -> float:
     return criterion.smoothness_df(estimate.smoothness.log_lambdas)
 
 
-def _scale(family: Family, errors: ResidualSums, rows: int, edf: float, as_mgcv: bool) -> float | None:
+def _scale(family: Family, residuals: ResidualSums, rows: int, edf: float, as_mgcv: bool) -> float | None:
     """Pearson's estimate as in `glm`, which mgcv's `gam` corrects as Fletcher (2012) does."""
     if not family.estimates_scale:
         return 1.0
     if rows - edf < 1e-6:
         return None
-    return errors.pearson / (rows - edf) / (1 + max(errors.skew / rows, -0.9) if as_mgcv else 1)
+    return residuals.pearson / (rows - edf) / (1 + max(residuals.skew / rows, -0.9) if as_mgcv else 1)
