@@ -13,7 +13,7 @@ from knotwork.design.kernels import Starts, Values
 from knotwork.design.margins import Margin
 from knotwork.support.algebra import consecutive
 from knotwork.support.errors import LimitError
-from knotwork.support.parallel import shares, thread_map
+from knotwork.support.parallel import one_blas_thread, shares, thread_map
 from knotwork.support.records import Indices, Matrix, Sparse, Vector
 from knotwork.support.simd import LANES
 from knotwork.support.supervision import check_in, reserve
@@ -75,7 +75,8 @@ class Bands(NamedTuple):
         if not self._is_nearly_dense(len(matrix)):
             return kernels.quadratic_forms(*self, matrix)
         dense = self.dense(len(matrix))
-        return np.asarray(np.vecdot(dense @ matrix, dense))
+        with one_blas_thread():  # a prediction does not ask for it, to save the time
+            return np.asarray(np.vecdot(dense @ matrix, dense))
 
     def dense(self, columns: int) -> Matrix:
         out = np.zeros((self.starts.shape[1], columns))
