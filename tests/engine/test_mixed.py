@@ -107,12 +107,12 @@ def assert_near(model, dense, tolerance):
 @pytest.mark.parametrize(
     ("formula", "fields"),
     [
-        (f"ordinal ~ {CURVE}", {"family": "ordinal"}),
+        ("ordinal ~ s(x, df=4) + z + (1 + z | g)", {"family": "ordinal"}),
         (f"multinomial ~ {CURVE}", {"family": "multinomial"}),
         (f"beta ~ {CURVE}", {"family": "beta"}),
         (f"student_t ~ {CURVE}", {"family": "student_t"}),
         (f"count ~ {CURVE}", {"family": "poisson", "parameters": {"zero": "~ x"}}),
-        ("y ~ s(x, df=4) + z + (1 + z | g)", SPREAD | {"weights": "weight"}),
+        (f"y ~ {CURVE}", SPREAD | {"weights": "weight"}),
         ("y ~ x + z", SPREAD),
         ("multinomial ~ 0 + (1 | g)", {"family": "multinomial"}),
         ("y ~ x + (1 | g)", {"parameters": {"sigma": "~ 0 + (1 | g)"}}),
@@ -221,6 +221,11 @@ def test_more_levels_than_the_limit_are_streamed_stored_and_written_as_sql(respo
     assert_allclose(
         np.ravel(duckdb.sql(f"SELECT {knotwork.to_sql(model, 'duckdb')} FROM new").fetchall()), wanted.prediction
     )
+    mean = {"term": "z", "average": True, "parameter": None if fields else "survival.2"}
+    [average] = knotwork.effects(model, rows, at={"z": [0]}, options=mean).effects
+    each = model.predict(rows.with_columns(z=0), times=[] if fields else [2])
+    assert_allclose(average.estimate, np.mean(each.prediction if fields else each.survival["2"]), 1e-6)
+    assert 0 < average.upper[0] - average.lower[0] < 0.1
     [levels] = knotwork.effects(model, options={"term": "re(g)"}).effects
     assert len(levels.estimate) == 2100
     assert np.less(levels.lower, levels.upper).all()
