@@ -24,7 +24,6 @@ MOST_POOLED = 50_000_000
 """Columns of random effects."""
 _PADDING = LANES - 1
 _CHUNK_BANDS = 32_768  # about 1 MB: it stays in cache, yet Python's share of the time is small
-_CHUNKED_BANDS = 128  # with more, a chunk grows instead, since BLAS needs rows
 _MANY_BANDS = 12
 _PANEL = 256  # columns
 
@@ -110,7 +109,8 @@ class BandedBasis:
         widths = [_product_widths(margins) for margins in blocks]
         self.bands_of = consecutive([len(each) for each in widths])
         self.widths = np.array([width for each in widths for width in each])
-        self.chunk_rows = max(_CHUNK_BANDS // min(len(self.widths), _CHUNKED_BANDS), 16)
+        bands = len(self.widths)  # with many, a chunk grows instead, since each costs a call and BLAS needs rows
+        self.chunk_rows = max(_CHUNK_BANDS // min(bands, max(bands // 8, 16), 128), 16)
 
     def zeros(self, dimensions: int = 1) -> Banded:
         """For sums to be added to."""
