@@ -59,7 +59,7 @@ def fit_as_given(spec: Spec, stream: Stream, run: Run) -> Model:
 
 def suited(spec: Spec, stream: Stream, run: Run) -> Stream:
     """The rows as the method can take them."""
-    if (spec.streams and not spec.has_correlated_errors) or stream.table is not None:
+    if stream.table is not None or (spec.streams and not spec.has_correlated_errors):
         return stream
     if isinstance(spec, SmoothingSplineSpec):
         y, x = (Node("name", name).text for name in (spec.y, spec.x))
