@@ -80,6 +80,8 @@ class Estimator(Record):
     """For t intervals. None where the scale is known."""
 
     why_no_confidence_interval: ClassVar[Notice | None] = None
+    why_variance_is_nan: ClassVar[Notice | None] = None
+    """For a method that withholds it at some rows."""
 
     is_sum_of_terms: ClassVar[bool] = False
     shows_partial_dependence: ClassVar[bool] = True
