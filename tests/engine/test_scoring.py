@@ -84,7 +84,15 @@ def test_every_null_has_its_reason():
 
 
 @pytest.mark.parametrize("extrapolation", ["extend", "clamp"])
-@pytest.mark.parametrize("term", ["log1p(x)", "s(log1p(x))", "offset(log1p(x))", "I(log1p(x) > 0.4)"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        *("log1p(x)", "s(log1p(x))", "offset(log1p(x))", "te(log1p(x), x, k=3)", "I(log1p(x) > 0.4)"),
+        "interaction(sqrt(x + 1.5) > 1.4, log1p(x) > 0.2)",
+        'ifelse(log1p(x) > 0.4, "high", "low")',
+        'I(ifelse(log1p(x) > 0.4, "high", "low") == "low")',
+    ],
+)
 def test_an_undefined_transform_spoils_only_its_own_row(term, extrapolation):
     model, new = gam(f"y ~ g + {term}"), pl.DataFrame({"x": [0.5, -2, 0.1, -1], "g": "a"})
     found = model.predict(new, reason=True, interval="confidence", extrapolation=extrapolation)
@@ -94,6 +102,14 @@ def test_an_undefined_transform_spoils_only_its_own_row(term, extrapolation):
         assert np.isnan(getattr(found, name)[1::2]).all()
     assert [reason and reason.partition(": ")[0] for reason in found.reason] == [None, "undefined_input"] * 2
     assert [each.code for each in found.warnings] == ["undefined_input"] and not found.extrapolated.any()
+
+
+def test_a_label_is_undefined_only_if_the_branch_that_is_taken_is():
+    model = gam('y ~ ifelse(x > 0.5, ifelse(log(x - 0.5) + sqrt(1 - x) > -1, "high", "middle"), "low")')
+    low = ROWS.filter(pl.col("x") <= 0.5)["y"].mean()
+    assert model.variables[0].levels == ("high", "low", "middle")
+    assert_allclose(model.predict({"x": [-3, 0.2, 2]}).prediction, [low, low, np.nan])
+    assert model.predict({"x": [2]}, reason=True).reason[0].startswith("undefined_input")
 
 
 def test_an_undefined_transform_is_refused_where_extrapolation_is():

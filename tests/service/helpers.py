@@ -1,4 +1,7 @@
+import json
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import numpy as np
 
@@ -40,6 +43,13 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return value
+
+
+def hang_up(url, path, has_started, body=None):
+    """Make a call, and leave once its work has started."""
+    with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
+        connection.request("POST" if body else "GET", path, body and json.dumps(body))
+        eventually(has_started)
 
 
 def ended(api, job):

@@ -204,6 +204,13 @@ def test_one_bad_row_need_not_fail_a_batch_and_ids_come_back_as_they_went(api):
         assert table.select("id", "code", "reason").equals(frame.select("id", "code", reason=pl.Series(reasons)))
 
 
+def test_a_likeliest_class_is_text_or_null(api):
+    fit(api, spec={"method": "gam", "formula": "site ~ log(age)", "family": "multinomial"}, name="m")
+    reply = ok(predict(api, "m", data={"age": [30, -1]}, reason=True))
+    likeliest = max(reply["probabilities"], key=lambda site: reply["probabilities"][site][0])
+    assert (reply["prediction"], reply["reason"]) == ([likeliest, None], [None, "undefined_input: log(age)"])
+
+
 @pytest.mark.parametrize(
     ("ids", "codes"),
     [([2**62 + 1], []), (["89441000301234567891", "89441000301234567892"], []), ([5, 10**20 + 1], ["keep_rounded"])],
@@ -219,8 +226,9 @@ def test_kept_dates_are_iso_text_and_what_cannot_be_kept_is_refused(api):
     fit(api, name="m")
     reply = ok(api.post("/predict?model=m&keep=day", content="day,age,site\n2024-01-31,30,east\n"))
     assert reply["keep"]["day"][0].startswith("2024-01-31")
-    for cells in ([1, 2.5, None], [1, "a", True], [2**64 - 1, -1, 0]):
-        assert len(ok(predict(api, "m", data=NEW | {"id": cells}, keep="id"))["keep"]["id"]) == 3
+    numbers, huge = [1, 2.5, None], [2**64 - 1, -1, 0]
+    for cells, kept in ((numbers, numbers), ([1, "a", True], ["1", "a", "true"]), (huge, [*map(str, huge)])):
+        assert ok(predict(api, "m", data=NEW | {"id": cells}, keep="id"))["keep"]["id"] == kept
     rows = NEW | {"prediction": [1, 2, 3], "nested": [[1], {}, 2]}
     for name, words in {"prediction": "clash", "nested": "single value", "aeg": "Did you mean 'age'"}.items():
         assert words in refused(predict(api, "m", data=rows, keep=name), 422)

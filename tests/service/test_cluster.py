@@ -40,7 +40,8 @@ def scheduler():
         for name in ("first", "second"):
             command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--name", name]
             options = "--host 127.0.0.1 --dashboard-address 127.0.0.1:0 --no-dashboard --no-nanny --nthreads 1"
-            client.workers[name] = stack.enter_context(subprocess.Popen(command + options.split(), stderr=-3))
+            worker = subprocess.Popen(command + options.split(), stderr=subprocess.DEVNULL)
+            client.workers[name] = stack.enter_context(worker)
             stack.callback(client.workers[name].kill)
         client.wait_for_workers(2, timeout=120)
         yield client
@@ -129,10 +130,16 @@ def test_killing_a_worker_changes_nothing(scheduler, address, tmp_path, monkeypa
     assert json.loads(model.model_dump_json()) == json.loads(knotwork.fit(GAM, stream).model_dump_json())
 
 
-def test_an_unreachable_scheduler_is_an_error_and_predictions_go_on(start_api, monkeypatch):
+@pytest.fixture
+def nobody():
+    """An address that is ours, and where nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"tcp://127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_an_unreachable_scheduler_is_an_error_and_predictions_go_on(start_api, nobody, monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        nobody = f"tcp://127.0.0.1:{listener.getsockname()[1]}"
     api = start_api(scheduler=nobody)
     dataset = upload(api)
     assert f"{nobody} cannot be reached" in refused(api.post("/fit", json={"spec": GAM, "dataset": dataset}), 503)

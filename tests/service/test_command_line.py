@@ -143,7 +143,7 @@ def test_help_imports_no_engine_and_a_fit_no_dask():
 import sys
 from knotwork_service.cli import app
 app(["--help"], standalone_mode=False)
-assert "numpy" not in sys.modules
+assert not {{"numpy", "pydantic", "fastapi"}} & set(sys.modules)
 app(["fit", "folder [1]", "--formula", "{FORMULA}"], standalone_mode=False)
 import knotwork_service.server
 assert not {{"dask", "distributed"}} & set(sys.modules)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 import knotwork
 from knotwork_service.settings import Settings
 from knotwork_service.web.monitoring import JsonLines
-from tests.service.helpers import ROWS, SPEC, fit, ok, predict, refused
+from tests.service.helpers import ROWS, SPEC, eventually, fit, ok, predict, refused
 
 
 def test_with_a_key_every_data_call_needs_it(start_api):
@@ -71,6 +71,30 @@ def test_limits_hold_for_files_and_for_bodies_of_unstated_length(start_api):
     assert "rows" in refused(api.post("/datasets", content="a,b\n" + "1,2\n" * 6), 422)
 
 
+@pytest.mark.parametrize("path", ["/fit", "/predict"])
+def test_calls_that_skip_the_router_skip_no_guard(start_api, path):
+    api = start_api(max_body_bytes=10_000, allowed_origins="https://app.example")
+    fit(api, name="m")
+    call = {"data": ROWS} | ({"spec": SPEC} if path == "/fit" else {"model": "m"})
+    replies = {
+        200: api.post(path, json=call, headers={"Origin": "https://app.example"}),
+        403: api.post(path, json=call, headers={"Origin": "https://other.example"}),
+        413: api.post(path, content=iter([b" " * 6000] * 2)),
+        422: api.post(f"{path}?dataset=a&dataset=b", json=call),
+    }
+    assert replies[200].headers["Access-Control-Allow-Origin"] == "https://app.example"
+    metrics = api.get("/metrics").text
+    for status, reply in replies.items():
+        assert reply.status_code == status and reply.headers["X-Request-Id"]
+        assert f'route="{"other" if status == 403 else path}",status="{status}"' in metrics
+    eventually(lambda: not api.app.state.services.budget.claims)
+
+
+def test_a_fault_behind_the_router_is_a_problem_too(api, monkeypatch):
+    monkeypatch.setattr(api.app.state.services.models, "page", lambda _: 1 / 0)
+    assert "fault in Knotwork" in refused(api.get("/models"), 500)
+
+
 def test_health_waits_for_the_kernels(api):
     assert ok(api.get("/health")) == {"status": "ok"}
     api.app.state.services.warm.clear()
@@ -92,9 +116,11 @@ def test_logs_carry_the_request_id_and_never_a_cell(api, caplog, capsys, monkeyp
     refused(predict(api, model["id"], data={"age": [1], "site": [cell]}), 422)
     monkeypatch.setattr(knotwork, "fit", lambda *_, **__: int(cell))
     reply = api.post("/fit", json={"spec": SPEC, "data": ROWS}, headers={"X-Request-Id": "trace-7"})
+    api.get("/health")  # a line is written just after its reply is sent
     requests = capsys.readouterr().err
     assert cell not in refused(reply, 500) + caplog.text + requests
-    fault, request = (json.loads(text.splitlines()[-1]) for text in (caplog.text, requests))
+    fault, (_, refusal, request) = json.loads(caplog.text.splitlines()[-1]), map(json.loads, requests.splitlines()[:3])
+    assert (refusal["status"], refusal["path"]) == (422, "/predict")
     assert (fault["error"], request["status"], request["path"]) == ("ValueError", 500, "/fit")
     assert fault["request_id"] == request["request_id"] == reply.headers["X-Request-Id"] == "trace-7"
     assert api.get("/health", headers={"X-Request-Id": "<b>"}).headers["X-Request-Id"].isalnum()

@@ -7,7 +7,6 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import numpy as np
 import polars as pl
 import pytest
@@ -16,10 +15,13 @@ from scipy import stats
 import knotwork
 from knotwork.families import counts
 from knotwork.hosting import column_of
+from knotwork.selection import comparison
+from knotwork.selection.automatic import fit_choosing
+from knotwork.support.parallel import CORES
 from knotwork.support.supervision import check_in, reserve
 from knotwork_service.settings import Settings
 from knotwork_service.storage.models import Models
-from tests.service.helpers import NEW, ROWS, SPEC, eventually, fit, ok, predict, refused
+from tests.service.helpers import NEW, ROWS, SPEC, eventually, fit, hang_up, ok, predict, refused
 
 CSV = pl.DataFrame(ROWS).write_csv()
 GAM = {"method": "gam", "formula": "wage ~ s(age) + site"}
@@ -48,8 +50,7 @@ class Stall:
 @pytest.mark.parametrize("path", ANALYSES)
 def test_hanging_up_stops_any_call(server_url, monkeypatch, path):
     stall = Stall(monkeypatch)
-    with pytest.raises(httpx.ReadTimeout):
-        httpx.get(server_url + path, timeout=httpx.Timeout(60, read=0.2), trust_env=False)
+    hang_up(server_url, path, lambda: stall.running)
     eventually(lambda: not stall.running)
 
 
@@ -65,23 +66,26 @@ def test_every_call_obeys_the_time_limit(start_api):
     assert all("time limit" in refused(reply, 422) for reply in replies)
 
 
-def test_the_time_limit_ends_a_whole_cross_validation(start_api, monkeypatch):
-    api, fits = start_api(time_limit_seconds=0.2), []
-    real = knotwork.selection.comparison.fit_choosing
-    monkeypatch.setattr("knotwork.selection.comparison.fit_choosing", lambda *call: fits.append(0) or real(*call))
-    call = {"spec": {"method": "natural_spline", "y": "wage", "x": "age"}, "grid": {"df": [*range(2, 40)] * 30}}
-    assert "time limit" in refused(api.post("/cross-validate", json=call | {"data": ROWS}), 422)
-    assert len(fits) < 2000
+@pytest.fixture
+def fits(monkeypatch):
+    """An entry for each fit that a study starts."""
+    fits = []
+    monkeypatch.setattr(comparison, "fit_choosing", lambda *call: fits.append(0) or fit_choosing(*call))
+    return fits
 
 
-def test_a_failed_fold_ends_its_candidate_and_keeps_no_rows(monkeypatch):
-    fits, real = [], knotwork.selection.comparison.fit_choosing
-    monkeypatch.setattr("knotwork.selection.comparison.fit_choosing", lambda *call: fits.append(0) or real(*call))
-    spec = GAM | {"formula": "wage ~ factor(age)", "penalty": "ridge", "strength": 1}
+def test_the_time_limit_ends_a_whole_cross_validation(start_api, fits):
+    call = {"spec": GAM, "data": ROWS, "grid": {"formula": [f"wage ~ s(age, k={k})" for k in range(4, 40)] * 10}}
+    assert "time limit" in refused(start_api(time_limit_seconds=0.2).post("/cross-validate", json=call), 422)
+    assert len(fits) < 1800  # of 3,600
+
+
+def test_a_failed_fold_ends_its_candidate_and_keeps_no_rows(fits):
+    spec = GAM | {"formula": "wage ~ s(age, k=20)"}
     with pytest.raises(knotwork.LimitError) as error:
-        knotwork.cross_validate(spec, ROWS, folds="loo", limits=knotwork.Limits(coefficients=9))
-    assert len(fits) < 10
-    assert "_verdicts" not in [entry.name for entry in error.traceback]
+        knotwork.cross_validate(spec, ROWS, folds=60, limits=knotwork.Limits(coefficients=9))
+    assert 0 < len(fits) <= CORES
+    assert "fit_choosing" not in [entry.name for entry in error.traceback]  # whose frames hold the fold's rows
 
 
 def test_a_full_queue_and_a_full_budget_leave_small_predictions_alone(start_api, monkeypatch):

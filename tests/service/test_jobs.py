@@ -3,12 +3,11 @@
 import threading
 import time
 
-import httpx
 import pytest
 
 import knotwork
 from knotwork.support.supervision import check_in
-from tests.service.helpers import ROWS, SPEC, ended, eventually, fit, ok, predict, refused
+from tests.service.helpers import ROWS, SPEC, ended, eventually, fit, hang_up, ok, predict, refused
 
 CALL = {"spec": SPEC, "data": ROWS, "name": "wages"}
 ASYNC = {"Prefer": "respond-async, wait=1"}
@@ -98,8 +97,7 @@ def test_the_time_limit_stops_the_work(start_api, slow):
 
 
 def test_hanging_up_stops_the_work(server_url, slow):
-    with pytest.raises(httpx.ReadTimeout):
-        httpx.post(f"{server_url}/fit", json=CALL, timeout=httpx.Timeout(60, read=0.5), trust_env=False)
+    hang_up(server_url, "/fit", slow.started.is_set, CALL)
     assert slow.stopped.wait(60)
 
 

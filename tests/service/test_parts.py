@@ -44,7 +44,9 @@ def test_parts_give_the_answers_of_the_whole(api, spec):
     expected = predict(whole, data=FRAME.to_dict(as_series=False))
     assert predict(in_parts, dataset=dataset["id"])["prediction"] == pytest.approx(expected["prediction"])
     assert predict(in_parts, dataset=dataset["id"], part=1)["prediction"] == pytest.approx(expected["prediction"][30:])
-    assert predict(whole, dataset=dataset["id"]).get("terms", {}).keys() == expected.get("terms", {}).keys()
+    if spec is GAM:
+        terms = {name: pytest.approx(values) for name, values in expected["terms"].items()}
+        assert predict(whole, dataset=dataset["id"])["terms"] == terms
     study = ok(api.post("/cross-validate", json={"spec": spec, "dataset": dataset["id"], "folds": 3}))
     assert (study["n"], study["folds"]) == (120, 3)
 

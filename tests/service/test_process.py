@@ -81,8 +81,3 @@ def test_a_data_folder_that_cannot_be_used_is_named(tmp_path):
 
 def test_compiling_runs_every_call_that_it_lists():
     assert CliRunner().invoke(cli.app, ["compile"], catch_exceptions=False).exit_code == 0
-
-
-def test_help_imports_nothing_heavy():
-    code = "import sys, knotwork_service.cli; print(*{'numpy', 'pydantic', 'fastapi'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

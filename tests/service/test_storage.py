@@ -1,18 +1,21 @@
 """Models, names and data sets over time. A second `start_api()` is a restart, or another worker."""
 
 import errno
+import io
 import json
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+import numpy as np
 import polars as pl
 import pytest
 
 import knotwork
 from knotwork_service.errors import RowsGone
 from knotwork_service.problems import problem_of
+from knotwork_service.routes import examples
 from knotwork_service.storage.cache import Cache
 from tests.service.helpers import ROWS, SPEC, fit, ok, predict, refused
 
@@ -233,6 +236,29 @@ def test_the_cache_drops_what_was_used_longest_ago():
     cache.put(("c",), "C", 4)
     cache.put(("huge",), "H", 11)
     assert [cache.get((key,)) for key in ("a", "b", "c", "huge")] == ["A", None, "C", None]
+
+
+class NumpyOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert module.partition(".")[0] == "numpy", f"{module}.{name} may be gone in a later release"
+        return super().find_class(module, name)
+
+
+def test_every_kind_of_model_is_stored_as_plain_data_and_opens_again(start_api, data_dir):
+    api, restarted = start_api(), start_api()
+    for spec in examples.SPECS.values():
+        id = fit(api, spec=spec, data=examples.ROWS)["id"]
+        for name in ("model", "rows"):
+            assert NumpyOnly(io.BytesIO((data_dir / "models" / id / f"{name}.joblib").read_bytes())).load()
+        assert ok(restarted.get(f"/models/{id}/export")) == ok(api.get(f"/models/{id}/export"))
+        assert ok(predict(restarted, id, data=examples.ROWS)) == ok(predict(api, id, data=examples.ROWS))
+
+
+def test_opening_a_model_counts_against_the_budget(start_api):
+    rows, new = {"g": [*range(700)] * 2, "y": np.sin(np.arange(1400)).tolist()}, {"g": [7]}
+    id = fit(start_api(), spec={"method": "gam", "formula": "y ~ factor(g)"}, data=rows)["id"]  # a file of 2 MB
+    assert "KNOTWORK_MEMORY_BYTES" in refused(predict(start_api(memory_bytes=5 * 10**6), id, data=new), 422)
+    ok(predict(start_api(), id, data=new))
 
 
 def test_a_pickle_is_not_a_model(api):

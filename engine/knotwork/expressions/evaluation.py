@@ -10,7 +10,7 @@ from knotwork.expressions.calendar import CALENDAR
 from knotwork.expressions.interactions import interaction
 from knotwork.expressions.syntax import Misplaced, Node, parse
 from knotwork.support.errors import DataError, SpecError, did_you_mean
-from knotwork.support.records import Vector, read_only
+from knotwork.support.records import Mask, Vector, read_only
 from knotwork.tables.column import Column, Kind, label, parse_number
 from knotwork.tables.dates import parse_dates, parse_days
 from knotwork.tables.table import Table
@@ -68,6 +68,12 @@ looks_like_a_value = re.compile(
     r"|(\d\d? )?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ](\d\d?, )?\d{2,4}"  # Jan 31, 2024
 ).fullmatch
 """Whether a text is a number or a date as people write them."""
+
+
+class NoLevel(DataError):
+    """An expression that gives levels is undefined in some rows. Unlike a number, a level cannot be infinite."""
+
+    rows: Mask
 
 
 def check(node: Node) -> None:
@@ -183,7 +189,8 @@ def evaluate(node: Node, table: Table) -> Column:
         case "call" if node.word == "is.na":
             return Column(read_only(np.isnan(evaluate(node.args[0], table).values).astype(float)), "boolean")
         case "call" if node.word == "ifelse":
-            return _chosen(node, table)
+            column = _chosen(node, table, tuple(sorted(_labels(node))) if chooses_labels(node) else ())
+            return with_levels_defined(column, node, table) if column.levels else column
         case "(" | "call" if node.word in ("", "I"):
             return evaluate(node.args[0], table)
     if tests_a_level(node):
@@ -204,15 +211,16 @@ def evaluate(node: Node, table: Table) -> Column:
 
 
 def _as_category(node: Node, table: Table) -> Column:
-    column = evaluate(node, table)
-    _refuse_undefined(node, column.values, table)
-    return column.as_category()
+    return with_levels_defined(evaluate(node, table), node, table).as_category()
 
 
-def _refuse_undefined(node: Node, values: Vector, table: Table) -> None:
-    """Where they are to become levels, among which no value can stand for an undefined one."""
-    if (rows := np.flatnonzero(np.isinf(values))).size:
-        raise DataError(f"{subject_of(node)} is infinite or undefined in row {table.row_number(rows[0])}.")
+def with_levels_defined(column: Column, node: Node, table: Table) -> Column:
+    """The node's column, whose values are to be levels. Raises NoLevel."""
+    if (rows := np.isinf(column.values)).any():
+        error = NoLevel(f"{subject_of(node)} is infinite or undefined in row {table.row_number(int(rows.argmax()))}.")
+        error.rows = rows
+        raise error
+    return column
 
 
 def _level_test(node: Node, table: Table) -> Column:
@@ -236,24 +244,26 @@ def _operand(node: Node, arg: Node, table: Table) -> Vector:
     return column.values
 
 
-def _chosen(call: Node, table: Table) -> Column:
+def _labels(node: Node) -> set[str]:
+    """That an ifelse() chooses among."""
+    return {node.word} if node.kind == "text" else _labels(node.args[1]) | _labels(node.args[2])
+
+
+def _chosen(call: Node, table: Table, levels: tuple[str, ...]) -> Column:
     """ifelse(). The branch not taken may be undefined, as in ifelse(x > 0, log(x), 0), or missing after is.na()."""
-    test = _operand(call, call.args[0], table)
-    if chooses_labels(call):
-        branches = [
-            Column(np.zeros(len(table)), "category", (arg.word,)) if arg.kind == "text" else evaluate(arg, table)
-            for arg in call.args[1:]
-        ]
-        levels = sorted({level for branch in branches for level in branch.levels})
-        yes, no = (branch.ordered(levels) for branch in branches)
-    else:
-        yes, no = (as_numbers(evaluate(arg, table), arg, table) for arg in call.args[1:])
+
+    def branch(arg: Node) -> Column:
+        if not levels:
+            return as_numbers(evaluate(arg, table), arg, table)
+        if arg.kind == "text":
+            return Column(np.full(len(table), float(levels.index(arg.word))), "category")
+        return _chosen(arg, table, levels)
+
+    test, (yes, no) = _operand(call, call.args[0], table), map(branch, call.args[1:])
     values = np.where(np.isinf(test), np.inf, np.where(test != 0, yes.values, no.values))
-    if yes.levels:
-        _refuse_undefined(call.args[0], test, table)
     for operand in [test] if asks_for_gaps(call.args[0]) else [test, yes.values, no.values]:
         values[np.isnan(operand)] = np.nan
-    return Column(read_only(values), yes.kind if yes.kind == no.kind else "number", yes.levels)
+    return Column(read_only(values), yes.kind if yes.kind == no.kind else "number", levels)
 
 
 def _in_listed_order(column: Column, call: Node, table: Table) -> Column:

@@ -77,6 +77,8 @@ class Answers:
 
     def _why_no_interval(self, variance: Vector | None) -> tuple[Notice, ...]:
         own = self.estimator.why_no_confidence_interval if self.options.interval == "confidence" else None
+        if (withheld := self.estimator.why_variance_is_nan) and variance is not None and np.isnan(variance).any():
+            own = withheld
         return (NO_STANDARD_ERRORS,) * (variance is None or self.estimator.scale is None) + ((own,) if own else ())
 
     def _fitted_quantiles(self, quantiles: dict[str, Vector]) -> dict[str, Any]:

@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, Field, model_validator
 
-from knotwork.expressions.evaluation import evaluate, subject_of, unordered
+from knotwork.expressions.evaluation import NoLevel, evaluate, subject_of, unordered, with_levels_defined
 from knotwork.expressions.syntax import Node
 from knotwork.frames.frame import checked_weights
+from knotwork.frames.history import at_lag
 from knotwork.frames.variables import LARGEST, UNSEEN, Variable, refuse_infinite
 from knotwork.models.coverage import Coverage
 from knotwork.support.errors import DataError, SpecError, did_you_mean
@@ -241,10 +242,14 @@ def read_rows(
         if index in excluded:  # as for a new group, its terms then add nothing
             columns.append(read_only(np.full(count, UNSEEN)))
             continue
-        values = variable.read(table) if count or table.names else read_only(np.empty(0))  # no records at all
-        if variable.levels and variable.node.args and (undefined := _has_no_level(variable, table)).any():
-            gaps.append(_Gap("undefined_input", variable, undefined))
-            values = read_only(np.where(undefined, 0, values))
+        if not (count or table.names):  # no records at all
+            values = read_only(np.empty(0))
+        elif variable.levels and variable.node.args:
+            values, undefined = _computed_levels(variable, table)
+            if undefined.any():
+                gaps.append(_Gap("undefined_input", variable, undefined))
+        else:
+            values = variable.read(table)
         low, high = (variable.low, variable.high) if variable.is_bounded or variable.levels else (-LARGEST, LARGEST)
         outside, missing = _flag(values, low, high, extrapolated)
         if missing:
@@ -284,9 +289,16 @@ def read_rows(
     return NewRows(columns, int(complete.sum()), complete, extrapolated & complete, gaps, averaged)
 
 
-def _has_no_level(variable: Variable, table: Table) -> Mask:
-    """Where an expression such as log(x) > 0 is undefined."""
-    return np.isinf(evaluate(unordered(variable.node), table).values) if len(table) else np.zeros(0, np.bool_)
+def _computed_levels(variable: Variable, table: Table) -> tuple[Vector, Mask]:
+    """Of an expression such as log(x) > 0, and where that is undefined. The first level stands in there."""
+    node, then = unordered(variable.node), at_lag(table, variable.lag)
+    try:
+        with_levels_defined(evaluate(node, then), node, then)
+    except NoLevel as error:
+        values, undefined, others = np.zeros(len(table)), error.rows, np.flatnonzero(~error.rows)
+        values[others], undefined[others] = _computed_levels(variable, table.take(others))
+        return read_only(values), undefined
+    return variable.read(table), np.zeros(len(table), np.bool_)
 
 
 def _excluded(variables: Sequence[Variable], names: Sequence[str]) -> list[int]:
