@@ -104,12 +104,72 @@ def test_groups_within_clusters_give_the_sandwich_of_generalised_least_squares(g
     assert_allclose([each.se for each in summary.coefficients], expected, 1e-5)
 
 
-def test_eliminating_a_factor_changes_no_error(monkeypatch):
-    dense = fit("y ~ s(x, k=6) + z + (1 | id)")
+@pytest.mark.parametrize("least_eliminated", [0, np.inf])
+def test_leverage_beside_nested_groups_is_that_of_generalised_least_squares(least_eliminated, monkeypatch):
+    monkeypatch.setattr(arrow, "_WORTH_ELIMINATING", least_eliminated)
+    rows, n = ROWS.with_columns(half=2 * pl.col("id") + pl.col("hit")), len(ROWS)
+    model = fit("y ~ s(x, k=6) + z + (1 + z || half) + (1 | id)", rows)
+    estimator, design, scale = model.estimator, model.estimator.design, model.metrics.scale
+    columns = [
+        (rows[own.name].rank("dense") - 1 if own.levels else rows[own.name]).to_numpy() * 1.0 for own in model.variables
+    ]
+    whole = design.basis.dense(columns, n) @ design.expand(np.eye(design.size))
+    (matrix, groups), (smoothing, shrinking) = np.split(whole, [7], 1), np.split(estimator.penalty, [7])
+    weighted = np.linalg.solve(groups / shrinking @ groups.T + np.eye(n), matrix)
+    inverse, members = np.linalg.inv(matrix.T @ weighted + np.diag(smoothing)), rows["id"].to_dummies().to_numpy()
+    scores = members.T @ (weighted * (rows["y"].to_numpy() - matrix @ estimator.coefficients[:7])[:, None])
+    own = ((matrix @ inverse @ scores.T) * (weighted @ inverse @ scores.T) * members).sum(axis=0)
+    scores /= (1 - own / (scores @ inverse * scores).sum(axis=1))[:, None]
+    edf = np.trace(inverse @ matrix.T @ weighted)
+    meat = 35 / 34 * (n - 1) / (n - edf) * scores.T @ scores + scale * np.diag(smoothing)
+    assert_allclose(estimator.covariance(np.arange(7)), inverse @ meat @ inverse, 1e-4, 1e-8)
+
+
+def shared_effects(seed=0):
+    """300 groups in 60 clusters. They share much more with their cluster than they have of their own."""
+    rng, group = np.random.default_rng(seed), np.arange(300).repeat(4)
+    cluster, x = group // 5, rng.random(1200)
+    eta = rng.normal(0, 0.7, 60)[cluster] + np.sin(4 * x)
+    return pl.DataFrame(
+        {"id": cluster, "g": group, "x": x, "a": rng.normal(size=60)[cluster], "y": rng.normal(eta, 0.5)}
+    ).with_columns(time=rng.exponential(np.exp(-eta)), event=1)
+
+
+@pytest.mark.parametrize("response", ["y", "Surv(time, event)"])
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_nested_groups_hide_nothing_that_a_cluster_shares(response, has_moved):
+    rows = shared_effects()
+    rows[0, "g"] = 299 * has_moved  # one group then spans two clusters
+    plain, grouped, naive = (
+        fit(f"{response} ~ a + x{term}", rows, cluster).summary().coefficients[-2]
+        for term, cluster in (("", "id"), (" + (1 | g)", "id"), (" + (1 | g)", None))
+    )
+    assert 1.5 * naive.se < grouped.se and 0.9 < grouped.se / plain.se < 1.4
+
+
+@pytest.mark.parametrize(("response", "more"), [("Surv(time, event)", {}), ("y", {"parameters": {"sigma": "~ x"}})])
+def test_nested_groups_give_the_same_streamed_and_in_one_matrix(response, more, monkeypatch):
+    rows, formula = shared_effects()[:640], f"{response} ~ a + s(x, df=3) + (1 | g)"
+    eliminated = fit(formula, streamed(rows, map=through_pickle), **more)
+    monkeypatch.setattr(arrow, "_WORTH_ELIMINATING", np.inf)
+    assert_allclose(band(eliminated, rows), band(fit(formula, rows, **more), rows), 0.02)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ s(x, k=6) + z + (1 | id)",
+        "y ~ x + I(2 * x) + (1 + x | floor(z * 20)) + (1 | id)",
+        "y ~ 0 + (1 | floor(z * 20)) + (1 | w)",
+    ],
+)
+def test_eliminating_a_factor_changes_no_error(formula, monkeypatch):
+    monkeypatch.setattr(arrow, "_WORTH_ELIMINATING", np.inf)
+    dense = fit(formula)
     monkeypatch.setattr(arrow, "_WORTH_ELIMINATING", 0)
-    eliminated = fit("y ~ s(x, k=6) + z + (1 | id)")
+    eliminated = fit(formula)
     assert eliminated.estimator.sandwich.kind != dense.estimator.sandwich.kind
-    assert_allclose(*(model.estimator.covariance(np.arange(42)) for model in (eliminated, dense)), 1e-3, 1e-7)
+    assert_allclose(*(model.estimator.covariance(np.arange(20)) for model in (eliminated, dense)), 1e-3, 1e-7)
 
 
 def test_a_stream_and_a_stored_model_give_the_same():

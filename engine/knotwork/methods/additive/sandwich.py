@@ -7,44 +7,45 @@ With V the inverse of the penalised information, S the penalty and u the sum of 
 The first part is R's `sandwich::vcovCL`. The second is the allowance for smoothing bias that V itself makes (Marra and
 Wood 2012), so that for independent rows the two add up to about scale × V.
 
-A random effect whose levels each lie in one cluster is part of that cluster's error. The pull of its penalty then
-belongs to u, where it cancels the level's own score, so the level is left out of both parts. Such levels, and those of
-a factor that is eliminated, keep their own covariance, given the other coefficients.
+A random effect's level is nested if its rows lie in one cluster, and is then part of that cluster's error. The pull
+of its penalty belongs to u, where it cancels the level's own score, so the level is left out of both parts. A level has
+too few clusters for a sandwich of its own, so every level keeps its usual covariance, given the fixed effects.
 
 Smoothness is chosen as if rows were independent, so a smooth follows part of what a cluster shares, and takes it out of
-u. With smooths, V u is therefore divided by 1 - h, where h is the cluster's own share of the information along V u.
-That takes it most of the way to the change from leaving the cluster out (Bell and McCaffrey 2002).
+u. With smooths, V u is therefore divided by 1 - h, where h is the cluster's own share of the information along V u,
+once the nested levels are eliminated. That takes it most of the way to the change from leaving the cluster out (Bell
+and McCaffrey 2002). Beside levels that are not nested, a cluster has no share of its own, and this is left out.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar, cast
+from typing import NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
-from knotwork.design.arrow import levels_of
 from knotwork.design.bands import Banded, BandedBasis, Bands
 from knotwork.design.cells import add_products_by_cell, times_by_cell, zeros_by_cell
 from knotwork.design.design import Design
+from knotwork.design.kernels import Starts
 from knotwork.design.passes import Chunk, TrainingRows, training_rows
 from knotwork.expressions.evaluation import subject_of
 from knotwork.expressions.syntax import Node
 from knotwork.families.family import Family
 from knotwork.frames.description import Description
-from knotwork.frames.frame import Frame
 from knotwork.frames.needs import Use
 from knotwork.frames.variables import Variable
 from knotwork.frames.widening import widened
 from knotwork.methods.additive.estimator import Additive
+from knotwork.methods.additive.nesting import Nesting
 from knotwork.methods.estimator import Estimator, Fitted
 from knotwork.objectives.glm import Glm
 from knotwork.solver.estimate import Estimate
 from knotwork.solver.information import StoredFactor
 from knotwork.support.errors import DataError
-from knotwork.support.records import Mask, Matrix, Notice, Vector
+from knotwork.support.records import Indices, Mask, Matrix, Notice, Vector
 from knotwork.support.run import Run
-from knotwork.support.supervision import reserve
+from knotwork.support.simd import LANES
 
 _ENOUGH_CLUSTERS = 30
 _LEAST_LEFT = 0.01
@@ -65,14 +66,44 @@ def cluster_use(name: str) -> Use:
     return Use(Node("name", name), "random")
 
 
+class Moves(NamedTuple):
+    """For each cluster, a banded vector over the design's head, with zeros after it."""
+
+    table: Matrix
+    columns: Starts
+    """Where each of B's columns is in the table."""
+
+    @classmethod
+    def of(cls, design: Design, is_moved: Mask, moves: Matrix) -> Self:
+        """`is_moved` marks the head's coefficients that the moves have columns for."""
+        head = design.head
+        table = zeros_by_cell(len(moves), head.basis.size + LANES, "clusters")
+        table[:, : head.basis.size] = moves @ head.constraint[:, is_moved].T
+        columns = np.full(design.basis.size, head.basis.size, np.uint32)
+        places = {id(term): place for term, place in zip(design.terms, design.basis.places, strict=True)}
+        columns[np.r_[*(places[id(term)] for term in head.terms)]] = np.arange(head.basis.size)
+        return cls(table, columns)
+
+    def etas(self, bands: Bands, clusters: Indices) -> Vector:
+        """How far each row's own cluster moves it."""
+        return times_by_cell(bands._replace(starts=self.columns[bands.starts]), clusters, self.table)
+
+
 class ClusterSums(Protocol):
     """What an objective sums over each cluster's rows, in a pass."""
 
-    def scores(self, count: int, matrix: Matrix) -> Matrix:
-        """u @ matrix, where u runs over the columns of B."""
+    @property
+    def rows(self) -> TrainingRows: ...
 
-    def curvatures(self, moves: Matrix) -> Vector:
-        """Its own information along its own banded vector."""
+    @property
+    def column(self) -> int:
+        """It holds the clusters."""
+
+    def scores(self, count: int, inverse: Matrix) -> Matrix:
+        """u @ inverse.T"""
+
+    def curvatures(self, moves: Moves) -> tuple[Vector, Banded]:
+        """Its own information along its own move; and that information times that move, summed over all clusters."""
 
 
 @dataclass(frozen=True)
@@ -80,14 +111,16 @@ class RowwiseSums:
     """For a loss that is a sum over rows, whose last column is their cluster."""
 
     rows: TrainingRows
-    basis: BandedBasis
+    design: Design
     derivatives: Callable[[Chunk], RowScores]
+    column = -1
 
-    def scores(self, count: int, matrix: Matrix) -> Matrix:
-        return self.rows.total(self.basis, partial(_scores, self.derivatives, count, matrix))[0]
+    def scores(self, count: int, inverse: Matrix) -> Matrix:
+        matrix = np.ascontiguousarray(self.design.expand(inverse.T))
+        return self.rows.total(self.design.basis, partial(_scores, self.derivatives, count, matrix))[0]
 
-    def curvatures(self, moves: Matrix) -> Vector:
-        return self.rows.total(self.basis, partial(_curvatures, self.derivatives, moves))[0]
+    def curvatures(self, moves: Moves) -> tuple[Vector, Banded]:
+        return self.rows.total(self.design.basis, partial(_curvatures, self.derivatives, self.design.basis, moves))
 
 
 def clustered(
@@ -99,22 +132,9 @@ def clustered(
     glm, description = cast(Glm, estimate.objective), widened(description, [cluster_use(name)], run)
     cluster, design = description.frame.variables[-1], glm.design
     derivatives = partial(_of_a_family, glm.family, design.banded(estimate.coefficients))
-    sums = RowwiseSums(training_rows(description, run), design.basis, derivatives)
-    nested = nested_levels(design, description.frame)
-    edf = fitted.metrics.edf - float(estimate.factor.edf @ nested)
-    factor = ((glm.size - 1) / (glm.size - edf) if glm.family.is_normal else 1) / scale
-    return with_sandwich(fitted, cluster, estimate, robust_covariance(cluster, design, estimate, sums, factor, nested))
-
-
-def nested_levels(design: Design, frame: Frame) -> Mask:
-    """The coefficients of the pooled terms whose levels each lie in one cluster, which is the frame's last column."""
-    nested, clusters = np.zeros(design.size, bool), frame.columns[-1]
-    for term, place in zip(design.terms, design.places, strict=True):
-        if term.is_pooled:
-            levels, cluster_of = levels_of(term, frame.columns), np.empty(term.copies)
-            cluster_of[levels] = clusters
-            nested[place] = np.array_equal(cluster_of[levels], clusters)
-    return nested
+    sums = RowwiseSums(training_rows(description, run), design, derivatives)
+    edf = fitted.metrics.edf if glm.family.is_normal else 0
+    return with_sandwich(fitted, cluster, estimate, robust_covariance(cluster, design, estimate, sums, 1 / scale, edf))
 
 
 def with_sandwich(
@@ -125,31 +145,22 @@ def with_sandwich(
 
 
 def robust_covariance(
-    cluster: Variable,
-    design: Design,
-    estimate: Estimate,
-    sums: ClusterSums,
-    factor: float = 1,
-    nested: Mask | None = None,
+    cluster: Variable, design: Design, estimate: Estimate, sums: ClusterSums, factor: float = 1, edf: float = 0
 ) -> Matrix:
-    """Of the factor's dense coefficients, without the scale. `factor` scales c."""
+    """Of the factor's dense coefficients, without the scale. `factor` scales c, as does any `edf` of least squares."""
     if (count := len(cluster.levels)) < 2:
         raise DataError(f"{subject_of(cluster.node)} is the same in every row, and cluster needs several groups.")
-    own, estimated = estimate.factor.dense, ~estimate.aliased
-    if not own.size:  # the model is only its groups
-        return np.empty((0, 0))
-    reserve("sandwich", 32 * len(own) * design.basis.size)
-    inverse = estimate.factor.solve((own[:, None] == np.arange(design.size)) * 1.0 * estimated) * estimated  # rows of V
-    within = np.zeros((len(own), len(own)))
-    if nested is not None:
-        within[np.ix_(nested[own], nested[own])] = _given_the_rest(inverse[:, own], nested[own], estimated[own])
-        inverse *= ~nested
-    moves = sums.scores(count, np.ascontiguousarray(design.expand(inverse.T)))
-    if design.smooths and not any(term.is_pooled for term in design.terms):  # those take it up instead
-        moves /= np.maximum(1 - _leverages(design, estimate, sums, moves), _LEAST_LEFT)[:, None]
-    return np.asarray(
-        factor * count / (count - 1) * moves.T @ moves + estimate.factor.penalty.times(inverse) @ inverse.T + within
-    )
+    nesting = Nesting.of(design, estimate, sums.rows, sums.column)
+    if not nesting.is_fixed.any():  # the model is only its groups
+        return estimate.factor.covariance(own) if (own := estimate.factor.dense).size else np.empty((0, 0))
+    inverse = nesting.inverse * ~nesting.is_nested
+    moves = sums.scores(count, inverse)
+    if nesting.is_nested[nesting.is_level].all() and not all(smooth.term.is_pooled for smooth in design.smooths):
+        moves /= np.maximum(1 - _leverages(design, nesting, sums, moves), _LEAST_LEFT)[:, None]
+    if edf:
+        factor *= (len(sums.rows) - 1) / (len(sums.rows) - edf + estimate.factor.edf[nesting.is_nested].sum())
+    bias = estimate.factor.penalty.times(inverse) @ inverse.T
+    return nesting.with_levels(factor * count / (count - 1) * moves.T @ moves + bias)
 
 
 def holding(estimator: _Additive, sandwich: StoredFactor) -> _Additive:
@@ -180,19 +191,10 @@ def lower_root(covariance: Matrix) -> Matrix:
     return np.flip(np.linalg.qr(root[:, ::-1], "r"))
 
 
-def _given_the_rest(covariance: Matrix, own: Mask, estimated: Mask) -> Matrix:
-    """The covariance of some coefficients, were the others known."""
-    rest = ~own & estimated
-    both = covariance[np.ix_(rest, own)]
-    known = both.T @ np.linalg.solve(covariance[np.ix_(rest, rest)], both) if own.any() else 0
-    return np.asarray(covariance[np.ix_(own, own)] - known)
-
-
-def _leverages(design: Design, estimate: Estimate, sums: ClusterSums, moves: Matrix) -> Vector:
-    banded = zeros_by_cell(len(moves), len(design.basis.zeros()), "clusters")
-    banded[:, : design.basis.size] = design.expand(moves.T).T
-    pulls = estimate.quadratic.information.times(moves) + estimate.factor.penalty.times(moves)
-    return np.asarray(sums.curvatures(banded) / np.maximum((pulls * moves).sum(axis=1), 1e-300))
+def _leverages(design: Design, nesting: Nesting, sums: ClusterSums, moves: Matrix) -> Vector:
+    curvatures, pulls = sums.curvatures(Moves.of(design, nesting.is_fixed, moves))
+    own = curvatures - nesting.taken_up(design.total(pulls), len(moves))
+    return np.asarray(own / np.maximum(nesting.information_along(moves), 1e-300))
 
 
 def _of_a_family(family: Family, coefficients: Banded, chunk: Chunk) -> RowScores:
@@ -211,11 +213,15 @@ def _scores(
     return (out,)
 
 
-def _curvatures(derivatives: Callable[[Chunk], RowScores], moves: Matrix, chunks: Iterable[Chunk]) -> tuple[Vector]:
-    out = np.zeros(len(moves))
+def _curvatures(
+    derivatives: Callable[[Chunk], RowScores], basis: BandedBasis, moves: Moves, chunks: Iterable[Chunk]
+) -> tuple[Vector, Banded]:
+    out, pulls = np.zeros(len(moves.table)), basis.zeros()
     for chunk in chunks:
         (parts, _, weights), clusters = derivatives(chunk), chunk.columns[-1].astype(np.int64)
-        etas = [times_by_cell(bands, clusters, moves) for bands in parts]
+        etas = [moves.etas(bands, clusters) for bands in parts]
         for (j, k), own in weights.items():
-            np.add.at(out, clusters, (1 + (j != k)) * own * etas[j] * etas[k])
-    return (out,)
+            for left, right in {(j, k), (k, j)}:
+                np.add.at(out, clusters, etas[left] * (pull := own * etas[right]))
+                parts[left].add_transposed(pull, pulls)
+    return out, pulls

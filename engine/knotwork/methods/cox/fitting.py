@@ -109,11 +109,7 @@ def fit_cox(spec: GamSpec, description: Description, run: Run) -> Fitted[Cox]:
     if not clusters:
         is_fractional = frame.weights is not None and bool((frame.weights % 1).any())
         return replace(fitted, warnings=fitted.warnings + (_FRACTIONAL,) * is_fractional)
-    inverse = estimate.factor.covariance(head) * ~estimate.aliased[head]
-    cluster, sums = (
-        wide.frame.variables[len(frame.variables)],
-        Influences(likelihood, at, inverse, len(frame.variables)),
-    )
+    cluster, sums = wide.frame.variables[len(frame.variables)], Influences(likelihood, at, len(frame.variables))
     return with_sandwich(fitted, cluster, estimate, robust_covariance(cluster, design, estimate, sums))
 
 

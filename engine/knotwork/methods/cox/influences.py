@@ -10,9 +10,12 @@ from functools import partial
 
 import numpy as np
 
-from knotwork.design.cells import add_products_by_cell, add_rows, times_by_cell, zeros_by_cell
-from knotwork.design.passes import Chunk
+from knotwork.design.bands import Banded, BandedBasis
+from knotwork.design.cells import add_products_by_cell, add_rows, zeros_by_cell
+from knotwork.design.passes import Chunk, TrainingRows
+from knotwork.methods.additive.sandwich import Moves
 from knotwork.objectives.cox import CoxQuadratic, ExpectedMeans, Exposures, PartialLikelihood
+from knotwork.solver.arrow import ArrowInformation
 from knotwork.support.records import Matrix, Vector
 
 
@@ -20,22 +23,26 @@ from knotwork.support.records import Matrix, Vector
 class Influences:
     likelihood: PartialLikelihood
     at: CoxQuadratic
-    inverse: Matrix
-    """V, among the head's coefficients. Its product with the means takes the place of the `matrix` of scores."""
     column: int
     """It holds the clusters."""
 
-    def scores(self, count: int, matrix: Matrix) -> Matrix:
-        tables = ExpectedMeans(
-            *(each @ self.inverse for each in self.likelihood.means_of(self.at.risk).expected_means())
-        )
-        task = partial(_scores, self._exposures, self.column, count, matrix, tables)
-        return self.likelihood.rows.total(self.likelihood.design.basis, task)[0]
+    @property
+    def rows(self) -> TrainingRows:
+        return self.likelihood.rows
 
-    def curvatures(self, moves: Matrix) -> Vector:
+    def scores(self, count: int, inverse: Matrix) -> Matrix:
+        design, means = self.likelihood.design, self.likelihood.means_of(self.at.risk).expected_means()
+        head = self.at.information.layout.head if isinstance(self.at.information, ArrowInformation) else slice(None)
+        tables = ExpectedMeans(*(each @ inverse[:, head].T for each in means))
+        matrix = np.ascontiguousarray(design.expand(inverse.T))
+        return self.rows.total(design.basis, partial(_scores, self._exposures, self.column, count, matrix, tables))[0]
+
+    def curvatures(self, moves: Moves) -> tuple[Vector, Banded]:
         """Each row is measured from the mean at the end of its follow-up, which stands for those before."""
-        task = partial(_curvatures, self._exposures, self.column, moves, self.at.risk.means)
-        return self.likelihood.rows.total(self.likelihood.design.basis, task)[0]
+        basis = self.likelihood.design.basis
+        return self.rows.total(
+            basis, partial(_curvatures, self._exposures, self.column, basis, moves, self.at.risk.means)
+        )
 
     @property
     def _exposures(self) -> Exposures:
@@ -43,14 +50,16 @@ class Influences:
 
 
 def _curvatures(
-    exposures: Exposures, column: int, moves: Matrix, means: Matrix, chunks: Iterable[Chunk]
-) -> tuple[Vector]:
-    out = np.zeros(len(moves))
+    exposures: Exposures, column: int, basis: BandedBasis, moves: Moves, means: Matrix, chunks: Iterable[Chunk]
+) -> tuple[Vector, Banded]:
+    out, pulls = np.zeros(len(moves.table)), basis.zeros()
     for chunk in chunks:
         clusters, (expected, ends) = chunk.columns[column].astype(np.int64), exposures(chunk)
-        centres = np.einsum("ij,ij->i", means[ends[0].periods], moves[clusters])
-        np.add.at(out, clusters, expected * (times_by_cell(chunk.bands, clusters, moves) - centres) ** 2)
-    return (out,)
+        centres = np.einsum("ij,ij->i", means[ends[0].periods], moves.table[clusters, : means.shape[1]])
+        etas = moves.etas(chunk.bands, clusters) - centres
+        np.add.at(out, clusters, expected * etas**2)
+        chunk.bands.add_transposed(expected * etas, pulls)
+    return out, pulls
 
 
 def _scores(

@@ -10,14 +10,7 @@ from knotwork.families.distribution import Distribution
 from knotwork.frames.description import Description
 from knotwork.frames.variables import Variable
 from knotwork.frames.widening import widened
-from knotwork.methods.additive.sandwich import (
-    RowScores,
-    RowwiseSums,
-    cluster_use,
-    lower_root,
-    nested_levels,
-    robust_covariance,
-)
+from knotwork.methods.additive.sandwich import RowScores, RowwiseSums, cluster_use, lower_root, robust_covariance
 from knotwork.objectives.likelihood import Likelihood, row_derivatives
 from knotwork.solver.estimate import Estimate
 from knotwork.solver.information import StoredFactor
@@ -40,10 +33,8 @@ def joint_sandwich(name: str | None, estimate: Estimate, description: Descriptio
     likelihood, description = cast(Likelihood, estimate.objective), widened(description, [cluster_use(name)], run)
     cluster, design = description.frame.variables[-1], likelihood.predictors.design
     derivatives = partial(_derivatives, likelihood.predictors, likelihood.family, design.banded(estimate.coefficients))
-    sums = RowwiseSums(training_rows(description, run), design.basis, derivatives)
-    root = lower_root(
-        robust_covariance(cluster, design, estimate, sums, nested=nested_levels(design, description.frame))
-    )
+    sums = RowwiseSums(training_rows(description, run), design, derivatives)
+    root = lower_root(robust_covariance(cluster, design, estimate, sums))
     return JointSandwich(cluster, estimate.factor.stored(estimate.aliased, root))
 
 
