@@ -212,7 +212,7 @@ class Client:
         return _read(Job, self.request("GET", f"/jobs/{quote(id, safe='')}").json())
 
     def cancel(self, id: str) -> Job:
-        """Stop a job. One that has already ended stays as it is."""
+        """Stop a job. One that has ended, or is already storing its model, stays as it is."""
         return _read(Job, self.request("DELETE", f"/jobs/{quote(id, safe='')}").json())
 
     def health(self) -> None:

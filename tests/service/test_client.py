@@ -114,10 +114,9 @@ def test_the_other_calls(client):
     assert {each.id for each in uploaded} <= {each.id for each in client.datasets()}
     assert client.dataset(uploaded[0].id) == uploaded[0]
     assert client.basis("ns(age, 3)", ROWS).to_polars().equals(knotwork.basis("ns(age, 3)", ROWS).to_polars())
-    id = client.request("POST", "/fit", json={"spec": SPEC, "data": ROWS}, headers={"Prefer": "respond-async"}).json()[
-        "id"
-    ]
-    assert client.cancel(id).has_ended and client.job(id).has_ended
+    long = {"spec": SPEC, "data": ROWS, "grid": {"min_split": [*range(2, 1000)]}}  # or it might end first
+    id = client.request("POST", "/cross-validate", json=long, headers={"Prefer": "respond-async"}).json()["id"]
+    assert client.cancel(id).status == client.job(id).status == "cancelled"
     client.health()
     assert "knotwork_" in client.metrics()
 

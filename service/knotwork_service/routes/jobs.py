@@ -13,5 +13,5 @@ def get_job(id: str, services: Given) -> Job:
 
 @router.delete("/{id}")
 def cancel_job(id: str, services: Given) -> Job:
-    """Stop the job. One that has already ended stays as it is."""
+    """Stop the job. One that has ended, or is already storing its model, stays as it is."""
     return services.jobs.cancel(id)
