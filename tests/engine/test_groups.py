@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -230,6 +231,14 @@ def test_a_band_that_does_not_fit_its_levels_is_refused(change):
         knotwork.Model.load(stored)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("entry", [0.0, -1.0, 1e308])
+def test_a_band_that_is_no_information_gives_no_evidence(entry):
+    stored = gam("y ~ (1 | week)", weeks(200), ar1=0.8, series={"time": "day"}).model_dump(mode="json")
+    stored["estimator"]["information"]["band"]["entries"] = [[entry, 1.0]] * 200
+    assert knotwork.Model.load(stored).summary().smooths[0].p_value == 1
+
+
 @pytest.mark.parametrize("name", ["reml", "gcv"])
 def test_derivatives_in_correlations(name, solver, monkeypatch):
     criteria, reml = [], Criterion.reml
@@ -295,6 +304,17 @@ def test_levels_do_not_count_against_the_limit_in_memory_or_streamed():
     assert [own.sd for own in by_gcv.summary().variances] == pytest.approx([2, 1], rel=0.1)
     with pytest.raises(LimitError, match="Only the levels of the largest random factor"):
         knotwork.fit(spec | {"formula": "y ~ (1 | g) + (1 | floor(x * 200))"}, rows, limits=Limits(coefficients=100))
+
+
+@pytest.mark.parametrize("missing", ["drop", "effect"])
+@pytest.mark.parametrize("slopes", ["x", "f", "x + factor(10 * (h %% 3)) + side"])
+def test_sql_gives_each_group_its_slopes(slopes, missing):
+    rows = ROWS.with_columns(side=pl.when(pl.col("z") > 0.5).then(pl.lit("left")).otherwise(pl.lit("right")))
+    model = gam(f"y ~ (1 + {slopes} | g)", rows, missing=missing)
+    rows = pl.concat([rows[::9], rows[:3].with_columns(g=-pl.col("g") - 1), rows[:3].with_columns(f=pl.lit("new"))])
+    scored = duckdb.from_arrow(rows.to_arrow()).select(knotwork.to_sql(model, "duckdb")).fetchall()
+    expected = model.predict(rows if missing == "effect" else rows[:-3]).prediction
+    assert_allclose(np.ravel(scored)[: len(expected)].astype(float), expected, 1e-10)
 
 
 def test_sql_holds_only_numbers_for_each_level():

@@ -74,6 +74,8 @@ class Recurrence(Record):
     shifts_and_norms: StoredMatrix
     degrees: StoredIndices
     """The degree in this variable of each of the basis' columns."""
+    is_category: bool = False
+    """Whether x is a level's code. The highest degree is then the last code."""
 
     @model_validator(mode="after")
     def _degrees_are_defined(self) -> Self:
@@ -91,6 +93,10 @@ class Recurrence(Record):
         """A column as factors, which stay accurate where powers of x would cancel (Golub and Welsch 1969)."""
         shifts, norms = self.shifts_and_norms[:, : self.degrees[column]]
         roots = np.linalg.eigvalsh(np.diag(shifts) + np.diag(norms[:-1], -1)) if len(norms) else norms
+        if self.is_category and len(norms):
+            codes = np.arange(self.degrees.max() + 1)[:, None]
+            yield ByLevel(self.variable, 0, ((codes - self.centre - roots) / norms).prod(axis=1))
+            return
         x = Apply("-", [Value(self.variable), self.centre])
         for root, norm in zip(roots.tolist(), norms.tolist(), strict=True):
             yield Apply("/", [Apply("-", [x, root]) if root else x, norm])

@@ -111,7 +111,8 @@ class RandomEffect(_Random):
                 recurrence = orthonormal_recurrence(read_only(np.arange(degree + 1.0)), centre, span, degree)
             else:
                 recurrence = np.array([[0], [span * np.sqrt(np.mean(((x - centre) / span) ** 2))]])
-            factors.append(Recurrence(variable=index, centre=centre, shifts_and_norms=recurrence, degrees=own))
+            fields = {"centre": centre, "shifts_and_norms": recurrence, "is_category": bool(variable.levels)}
+            factors.append(Recurrence(variable=index, degrees=own, **fields))
         return Polynomials(factors=tuple(factors))
 
 

@@ -27,7 +27,7 @@ def test_levels(
 ) -> Test:
     """`coefficients` are the model's, over the root of the scale, and `df` is that of the noise."""
     if isinstance(factor, ArrowRoot) and smooth.place.start not in factor.dense:
-        return (_test_linked if factor.band else _test_many)(smooth, coefficients, factor.inverse, penalty, df)
+        return _test_many(smooth, coefficients, factor.inverse, penalty, df)
     own = np.r_[smooth.place]
     coefficients, covariance = coefficients[own], factor.covariance(own)
     if len(smooth.penalty.weights) == 1 and smooth.penalty.root is None:
@@ -42,51 +42,37 @@ def test_levels(
 def _test_many(
     smooth: Smooth, coefficients: Vector, inverse: ArrowInverse, penalty: PenaltyMatrix, df: float | None
 ) -> Test:
-    """Of an arrow. By Woodbury's identity J = J₀ - QNQ', with a block of J₀ for each level. M leaves out the rest."""
-    levels, coupling, covariance = inverse.layout.levels, inverse.coupling, inverse.schur.covariance()
+    """J is too large to form. But M is the term's V under the penalty S₀, and s is Sb under a penalty without bound.
+
+    Equal weights match the mixture's first two moments, tr(MJ) and 2 tr(MJMJ) (Satterthwaite).
+    """
+    whole, levels, size = _inverted(inverse), inverse.layout.levels, smooth.term.size
     own = np.flatnonzero((smooth.place.start <= levels[0]) & (levels[0] < smooth.place.stop))
-    rows, values = inverse.within.take(own, axis=1), coefficients.take(levels[:, own])[..., None]
-    roots = unpenalised_roots(rows.take(own, axis=2))
-    precision = each_times(transposed(roots), roots)
-    blocks, to_q = precision - penalty.block(levels[0, own]), each_times(precision, rows)  # J₀, and Q = to_q C
-    inflation = np.eye(len(covariance)) + covariance @ coupling.gram(each_times(roots, rows))
-    shared = np.asarray(np.linalg.solve(inflation, covariance), np.float64)  # N
-    pull = shared @ coupling.transposed_times(each_times(transposed(to_q), values))
-    score = each_times(precision, values) - each_times(to_q, coupling.times(pull))
-    white = unpenalised_roots(blocks + np.diag(_neutral(smooth, blocks.diagonal(0, 1, 2))))
-    blocks, to_q = each_times(each_times(white, blocks), transposed(white)), each_times(white, to_q)
-    lost, between = shared @ coupling.gram(to_q), each_times(transposed(to_q), each_times(blocks, to_q))
-    mean, statistic = blocks.trace(0, 1, 2).sum() - lost.trace(), float((each_times(white, score) ** 2).sum())
-    squares = (blocks**2).sum() - 2 * (between * coupling.diagonal_blocks(shared)).sum() + (lost * lost.T).sum()
-    return _by_moments(smooth, statistic, mean, squares, df)
-
-
-def _test_linked(
-    smooth: Smooth, coefficients: Vector, inverse: ArrowInverse, penalty: PenaltyMatrix, df: float | None
-) -> Test:
-    """J₀ then has no blocks. But M is the term's V under the penalty S₀, and s is Sb under a penalty without bound."""
-    assert inverse.band
-    layout, band, covariance = inverse.layout, inverse.band, inverse.schur.covariance()
-    own = np.flatnonzero((smooth.place.start <= layout.levels[0]) & (layout.levels[0] < smooth.place.stop))
-    pulls = each_times(inverse.within, inverse.coupling.dense)
-    coupling, less = Coupling.of(band.times(pulls)), np.zeros_like(inverse.within)
-    head = np.linalg.inv(covariance + np.diag(covariance.diagonal() == 0)) + coupling.transposed_times(pulls)
-    less[:, own[:, None], own] = -penalty.block(layout.levels[0, own])
-    whole = ArrowInformation(layout, DenseInformation(head), coupling, np.zeros_like(less), band)
-    unpenalised, neutral = replace(whole, blocks=less), np.zeros(layout.size)
-    neutral[layout.levels[:, own]] = _neutral(smooth, (band.blocks + less).diagonal(0, 1, 2)[:, own])
+    block, neutral = np.zeros(whole.blocks.shape[1:]), np.zeros(inverse.layout.size)
+    block[np.ix_(own, own)] = penalty.block(levels[0, own])
+    unpenalised = replace(whole, blocks=whole.blocks - block)
+    neutral[levels[:, own]] = _neutral(smooth, unpenalised.diagonal()[levels[:, own]])
     rigid, middle = (unpenalised.factor(PenaltyMatrix(times * neutral)) for times in (_RIGID, 1))
     score = _RIGID * neutral * rigid.solve(whole.times(coefficients * (neutral > 0)))
-    [shrunk], [[squared]] = middle.traces(neutral[None])
-    mean = smooth.term.size - shrunk
-    return _by_moments(smooth, float(score @ middle.solve(score)), mean, mean - shrunk + squared, df)
+    statistic, ([shrunk], [[squared]]) = float(score @ middle.solve(score)), middle.traces(neutral[None])
+    mean, squares = size - shrunk, size - 2 * shrunk + squared
+    if not (mean > 1e-6 and squares > 1e-6 and np.isfinite(statistic)):  # other terms leave the levels nothing to say
+        return Test(size, 0.0, 1.0)
+    return Test(size, statistic, mixture_tail(statistic, np.array([squares / mean]), df, mean**2 / squares))
 
 
-def _by_moments(smooth: Smooth, statistic: float, mean: float, squares: float, df: float | None) -> Test:
-    """Equal weights match the mixture's first two moments, tr(MJ) and 2 tr(MJMJ) (Satterthwaite)."""
-    if not min(mean, squares) > 1e-6:  # other terms leave the levels nothing to say
-        return Test(smooth.term.size, statistic, 1.0)
-    return Test(smooth.term.size, statistic, mixture_tail(statistic, np.array([squares / mean]), df, mean**2 / squares))
+def _inverted(inverse: ArrowInverse) -> ArrowInformation:
+    """H, from V. Any aliased coefficient is cut off from the rest."""
+    covariance, coupling = inverse.schur.covariance(), inverse.coupling
+    head = np.linalg.inv(covariance + np.diag(covariance.diagonal() == 0))
+    if band := inverse.band:
+        pulls = each_times(inverse.within, coupling.dense)
+        coupling, blocks = Coupling.of(band.times(pulls)), band.blocks
+        head, band = head + coupling.transposed_times(pulls), band.plus(-blocks)
+    else:
+        roots = unpenalised_roots(inverse.within)
+        head, blocks = head + coupling.gram(inverse.roots), each_times(transposed(roots), roots)
+    return ArrowInformation(inverse.layout, DenseInformation(head), coupling, blocks, band)
 
 
 def _neutral(smooth: Smooth, information: Matrix) -> Vector:
