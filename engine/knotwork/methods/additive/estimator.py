@@ -14,7 +14,7 @@ from knotwork.design.arrow import design_of
 from knotwork.design.axes import back_from
 from knotwork.design.bands import MOST_DENSE, MOST_POOLED, Banded, Forms, size_of
 from knotwork.design.design import Design
-from knotwork.design.margins import Levels
+from knotwork.design.margins import Levels, Polynomials
 from knotwork.design.term import Term
 from knotwork.families import FAMILIES
 from knotwork.families.family import Family
@@ -134,6 +134,9 @@ class Additive(Estimator):
         require(max(used, default=-1) < len(variables), "a term uses a variable that the model lacks")
         for margin in (margin for margin in margins if isinstance(margin, Levels)):
             require(len(variables[margin.variable].levels) == margin.count, "a term has the wrong number of levels")
+        for own in (own for margin in margins if isinstance(margin, Polynomials) for own in margin.factors):
+            is_whole = len(variables[own.variable].levels) == own.degrees.max() + 1
+            require(is_whole or not own.is_category, "a term has the wrong number of levels")
 
     @property
     def terms(self) -> tuple[Term, ...]:
