@@ -51,6 +51,8 @@ def draw(rng):
     rows |= {"g": rng.choice(list("xyz"), n), "site": np.char.add("s", site.astype(str))}
     rows["near_a"] = rows["a"] + rng.normal(0, 0.05 * rows["a"].std(), n)
     rows["w"] = rng.integers(1, 4, n) if rng.random() < 0.3 else np.ones(n)
+    if family == "tweedie":  # its weights are exposures here, and counts of cases in mgcv
+        rows["w"] = np.ones(n)
     eta = sum(CURVES[rng.integers(4)](np.searchsorted(np.sort(rows[name]), rows[name]) / n) for name in "ab")
     eta = eta + rng.choice([0, 0.5]) * np.sin(rows["hour"] * np.pi / 12) + rng.normal(0, rng.choice([0, 0.4]), 12)[site]
     rows["y"] = respond(rng, family, eta - eta.mean(), rows["w"])

@@ -61,7 +61,8 @@ class Monitor:
         """The requests that end in one turn of the event loop share a system call."""
         lines, self._lines = self._lines, []
         with suppress(OSError):
-            sys.stderr.write(b"\n".join(lines).decode() + "\n")
+            for start in range(0, len(lines), 16):  # past 4 kB, a pipe may mix one worker's write with another's
+                sys.stderr.write(b"\n".join(lines[start : start + 16]).decode() + "\n")
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)
