@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from knotwork import DataError
+from knotwork.families.links import LINKS
 from tests.engine.simulate import gam
 
 
@@ -44,3 +45,10 @@ def test_no_intercept_under_a_link_with_no_mean_at_zero():
 def test_an_inverse_link_is_refused_for_a_response_of_both_signs():
     with pytest.raises(DataError, match="both signs"):
         gam("y ~ g", {"g": list("aaabbb"), "y": [4, 5, 6, -1, -2, -3]}, link="inverse")
+
+
+@pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
+@np.errstate(all="ignore")
+def test_a_mean_and_slope_together_are_as_they_are_apart(link):
+    eta = np.array([-np.inf, -800, -40, -1, 0.3, 2, 40, 800, np.inf, np.nan])
+    np.testing.assert_allclose(link.mean_and_slope(eta), (link.mean(eta), link.slopes(eta)[0]), 1e-14, 1e-300)

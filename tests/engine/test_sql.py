@@ -337,7 +337,7 @@ def test_many_levels(database, monkeypatch):
         "y": np.sin(groups) + np.arange(600) / 600,
     }
     rows = [{"g": f"g{k}", "i": k, "b": k % 2 == 0} for k in range(-1, 202)]
-    monkeypatch.setattr("knotwork.output.sql.forms._SLOW_TO_COMPARE", 0)
+    monkeypatch.setattr("knotwork.output.sql.dialects._SLOW_TO_COMPARE", 0)
     agrees(gam("y ~ re(g) + (1 | i:b)", training), database, rows)
 
 

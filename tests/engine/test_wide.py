@@ -62,3 +62,19 @@ def test_strengths_in_one_grid_score_as_they_do_apart(penalty, family, monkeypat
     apart = [each for strength in (0.01, 1, 0.1) for each in results(strength)]
     monkeypatch.delattr("knotwork.selection.automatic.fit_as_given")  # no fit of its own is needed
     np.testing.assert_allclose(results(0.01, 1, 0.1), apart, rtol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+@pytest.mark.parametrize(("formula", "family"), [("I(x > 1) ~ x + z", "binomial"), ("count ~ x + z", "poisson")])
+def test_a_leap_between_strengths_scores_as_they_do_apart(formula, family, penalty):
+    """The classes are separated and the counts are skewed, so plain Newton's steps crawl or overshoot."""
+    rng = np.random.default_rng(1)
+    rows = {"x": rng.exponential(size=300), "z": rng.normal(size=300)}
+    rows["count"] = rng.poisson(np.exp(2 * rows["x"] - 3))
+    spec = {"method": "gam", "formula": formula, "family": family, "penalty": penalty}
+
+    def scores(*strengths):
+        study = knotwork.cross_validate(spec, rows, grid={"strength": strengths}, folds=3)
+        return [(each.score, each.training_score) for each in study.results]
+
+    np.testing.assert_allclose(scores(1e5, 1e-7), scores(1e5) + scores(1e-7), rtol=1e-5)

@@ -39,6 +39,10 @@ class Link(ABC):
     def closed_form(self, eta: Form) -> Form:
         """Of the mean."""
 
+    def mean_and_slope(self, eta: Vector) -> tuple[Vector, Vector]:
+        """For averages of millions of means, where the two can share their work."""
+        return self.mean(eta), self.slopes(eta)[0]
+
     def unit(self, mu: float) -> float:
         """A change in eta that is large, near this mean."""
         return 1.0
@@ -79,6 +83,9 @@ class Log(Link):
     def slopes(self, eta: Vector) -> Derivatives3:
         return (np.exp(eta),) * 3
 
+    def mean_and_slope(self, eta: Vector) -> tuple[Vector, Vector]:
+        return (np.exp(eta),) * 2
+
     def closed_form(self, eta: Form) -> Form:
         return Apply("exp", [eta])
 
@@ -95,6 +102,10 @@ class Logit(Link):
     def slopes(self, eta: Vector) -> Derivatives3:
         mu, rest = expit(eta), expit(-eta)
         return mu * rest, mu * rest * (rest - mu), mu * rest * (1 - 6 * mu * rest)
+
+    def mean_and_slope(self, eta: Vector) -> tuple[Vector, Vector]:
+        mu = 1 / (1 + (odds := np.exp(np.minimum(-eta, 700))))  # against; NumPy's exp is far quicker than expit
+        return mu, mu * odds * mu
 
     def closed_form(self, eta: Form) -> Form:
         return Apply("/", [1.0, Chain("+", [1.0, Apply("exp", [Apply("-", [0.0, eta])])])])

@@ -14,10 +14,10 @@ from knotwork.frames.variables import UNSEEN
 from knotwork.methods.additive.construction import Construction, construct
 from knotwork.models.fitting import checked_description
 from knotwork.models.gaps import with_gap_terms
+from knotwork.objectives.glm import Glm
 from knotwork.selection.folds import BATCH, Folds, batches_of
 from knotwork.selection.scoring import BatchLosses, Outcome
-from knotwork.solver.estimate import Start
-from knotwork.solver.pirls import pirls
+from knotwork.solver.objective import Quadratic
 from knotwork.solver.shrinkage import Shrinkage
 from knotwork.specs.base import AdditiveSpec, formula_of
 from knotwork.specs.methods import Spec
@@ -29,6 +29,9 @@ from knotwork.support.supervision import check_in
 from knotwork.tables.table import Table
 from knotwork.terms.products import construct_parametric
 from knotwork.terms.spec import Site
+
+_MOST_STEPS = 20
+_SHORT = 3e-4  # a step, as a root mean square on the link scale. It leaves an error of about its square.
 
 _Fit = tuple[Vector, float, float]
 """Its coefficients, deviance and edf."""
@@ -78,20 +81,29 @@ def _in_fold(specs: Sequence[Spec], table: Table, folds: Folds, run: Run, index:
 
 def _path(built: Construction, shares: Vector) -> Iterator[_Fit]:
     """At these falling shares of its strength, as far as the fits are sound."""
-    glm, strongest, start = built.glm, cast(Shrinkage, built.controls.solver), None
-    quadratic = glm.at(glm.flat) if glm.is_quadratic else None
+    glm, strongest = built.glm, cast(Shrinkage, built.controls.solver)
+    quadratic = glm.at(strongest.minimum(guess) if (guess := glm.first_guess()) else glm.flat)
     for share in shares.tolist():
-        check_in()
         solver = replace(strongest, strength=strongest.strength * share)
-        if quadratic and glm.is_quadratic:  # which serves every strength, with no further pass
-            coefficients = solver.minimum(quadratic)
-            is_sound = quadratic.value_at(coefficients) > 1e-6 * quadratic.value
-        else:
-            estimate = pirls(glm, replace(built.controls, solver=solver), start)
-            quadratic, coefficients, is_sound = estimate.quadratic, estimate.coefficients, estimate.converged
-            is_sound, start = is_sound and glm.reach(estimate.step) < 0.1, Start(coefficients)
-        if not is_sound:
+        if not (found := _settled(glm, solver, quadratic)):
             return
-        needs_expected = not (solver.lasso or (glm.family.is_canonical and glm.family.has_default_link))
-        expected = (glm.expected_at(coefficients) or quadratic) if needs_expected else quadratic
-        yield coefficients, quadratic.value_at(coefficients), solver.total_edf(expected, coefficients)
+        quadratic, coefficients = found
+        expected = None if solver.lasso or glm.is_quadratic else glm.expected_at(coefficients)
+        yield coefficients, quadratic.value_at(coefficients), solver.total_edf(expected or quadratic, coefficients)
+
+
+def _settled(glm: Glm, solver: Shrinkage, quadratic: Quadratic | None) -> tuple[Quadratic, Vector] | None:
+    """By Newton's steps from the last fit's quadratic. The first takes no pass, and least squares needs no other.
+
+    Nothing guards the steps. A fit that they do not settle, or that is nearly exact, is left to `pirls`.
+    """
+    for _ in range(_MOST_STEPS):
+        check_in()
+        if quadratic is None:
+            break
+        step = (coefficients := solver.minimum(quadratic)) - quadratic.origin
+        is_short = step @ quadratic.information.times(step) < _SHORT**2 * quadratic.weight and glm.reach(step) < 0.01
+        if is_short or glm.is_quadratic:
+            return (quadratic, coefficients) if quadratic.value_at(coefficients) > 1e-6 * quadratic.value else None
+        quadratic = glm.at(coefficients)
+    return None

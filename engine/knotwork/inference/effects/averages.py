@@ -14,7 +14,7 @@ from knotwork.frames.frame import Frame, sampled
 from knotwork.frames.variables import Variable
 from knotwork.inference.effects import grids
 from knotwork.inference.effects.grids import Setting
-from knotwork.inference.effects.moved_terms import SplitPredictor
+from knotwork.inference.effects.moved_terms import SplitPredictor, spread
 from knotwork.methods.additive.estimator import Additive
 from knotwork.methods.cox.baseline import Hazards
 from knotwork.methods.cox.estimator import Cox
@@ -30,7 +30,7 @@ from knotwork.tables.column import parse_number
 COST = 10_000
 """Of a cell. It keeps the cells few enough to have a covariance matrix."""
 _MOST_PREDICTIONS = 20_000_000  # for one effect
-_AT_A_TIME = 50_000  # predictions
+_AT_A_TIME = 200_000  # values of linear predictors
 _CERTAIN = 40.0  # log odds that round to a chance of 1
 
 
@@ -86,7 +86,7 @@ def averages_at(
     assert isinstance(estimator, Additive | Distributional)
     distinct, copies = np.unique(np.column_stack(list(cells.values())), axis=0, return_inverse=True)
     rows = sampled(frame, rows_averaged(len(copies), frame))
-    parts, hazards = shares(len(rows), _AT_A_TIME // len(distinct) + 1), _baselines(estimator, what)
+    parts, hazards = shares(len(rows), _rows_at_a_time(estimator, len(distinct))), _baselines(estimator, what)
     columns = sum(fit.design.basis.size for fit in _fits(estimator)) + len(hazards.values)
     reserve("averages", 32 * len(distinct) * (len(parts) * columns + len(copies)))
     task = partial(_sum, model, what, hazards, dict(zip(cells, distinct.T, strict=True)), rows)
@@ -110,6 +110,10 @@ def _fits(estimator: Additive | Distributional) -> tuple[Additive, ...]:
     return estimator.fits if isinstance(estimator, Distributional) else (estimator,)
 
 
+def _rows_at_a_time(estimator: Additive | Distributional, cells: int) -> int:
+    return _AT_A_TIME // (cells * len(_fits(estimator))) + 1
+
+
 class _Sums(NamedTuple):
     """Weighted over some rows, for each cell."""
 
@@ -126,22 +130,20 @@ def _sum(model: Model, what: Averaged | None, hazards: Hazards, cells: Setting, 
     names, fits, total = {axis.name for axis in cells}, _fits(estimator), frame.weights_or_ones.sum()
     moved = [index for index, variable in enumerate(model.variables) if names & set(variable.node.columns)]
     predictors = [SplitPredictor(fit, moved, count) for fit in fits]
-    means, by_stratum, size = np.zeros(count), np.zeros((count, len(hazards.values))), _AT_A_TIME // count + 1
+    means, by_stratum = np.zeros(count), np.zeros((count, len(hazards.values)))
+    size = _rows_at_a_time(estimator, count)
     for start in range(part.start, part.stop, size):
         check_in()
-        rows = frame.take(np.arange(start, min(start + size, part.stop)))
-        columns, defined = _columns(rows, cells, moved)
-        shape, weights = (len(rows), count), rows.weights_or_ones / total
-        etas = Jet.variables(np.broadcast_to(each.at(columns), shape).ravel() for each in predictors)
+        rows = slice(start, min(start + size, part.stop))
+        columns, defined = _columns(frame, rows, cells, moved)
+        shape, weights = (rows.stop - start, count), frame.weights_or_ones[rows] / total
+        etas = Jet.variables(spread(each.at(columns), shape) for each in predictors)
         if isinstance(estimator, Cox):
             own = estimator.follow_up.strata_of(columns)
             strata = np.broadcast_to(0 if own is None else own.astype(np.int64), shape)
             found = (etas[0].exp() * -hazards.values[strata.ravel()]).exp()
-            np.add.at(
-                by_stratum.reshape(-1),
-                (strata + len(hazards.values) * np.arange(count)).ravel(),
-                weights.repeat(count) * found.slopes[0],
-            )
+            places = (strata + len(hazards.values) * np.arange(count)).ravel()
+            np.add.at(by_stratum.reshape(-1), places, weights.repeat(count) * found.slopes[0])
         else:
             found = _predicted(estimator, etas, None if what is None else what.place)
         means += np.where(defined, weights @ found.value.reshape(shape), np.nan)
@@ -150,13 +152,14 @@ def _sum(model: Model, what: Averaged | None, hazards: Hazards, cells: Setting, 
     return _Sums(means, np.hstack([each.gradients() for each in predictors]), by_stratum)
 
 
-def _columns(rows: Frame, cells: Setting, moved: list[int]) -> tuple[list[Matrix], Mask]:
+def _columns(frame: Frame, rows: slice, cells: Setting, moved: list[int]) -> tuple[list[Matrix], Mask]:
     """Each variable as [row, cell], with length one along an axis on which it is constant; and the defined cells."""
     names, count = {axis.name for axis in cells}, len(next(iter(cells.values())))
-    depth = 1 if all(names.issuperset(rows.variables[index].node.columns) for index in moved) else len(rows)
-    table = rows.table.take(np.arange(depth).repeat(count))
-    read, defined = grids.read(rows.variables, {axis: np.tile(x, depth) for axis, x in cells.items()}, moved, table)
-    columns = [read[i].reshape(depth, count) if i in moved else x[:, None] for i, x in enumerate(rows.columns)]
+    reads_rows = not all(names.issuperset(frame.variables[index].node.columns) for index in moved)
+    depth = rows.stop - rows.start if reads_rows else 1
+    table = frame.table.take(rows.start + np.arange(depth).repeat(count))
+    read, defined = grids.read(frame.variables, {axis: np.tile(x, depth) for axis, x in cells.items()}, moved, table)
+    columns = [read[i].reshape(depth, count) if i in moved else x[rows, None] for i, x in enumerate(frame.columns)]
     return columns, np.asarray(defined.reshape(depth, count).all(axis=0))
 
 
@@ -167,7 +170,7 @@ def _predicted(estimator: Additive | Distributional, etas: list[Jet], place: int
         if place is not None:
             return estimator.family.log_density(np.full(len(eta.value), float(place)), etas).exp()
         eta = estimator.family.prediction(etas)
-    return eta if link.name == "identity" else eta.mapped(link.mean(eta.value), link.slopes(eta.value)[0], 0)
+    return eta if link.name == "identity" else eta.mapped(*link.mean_and_slope(eta.value), 0)
 
 
 def _baselines(estimator: Additive | Distributional, what: Averaged | None) -> Hazards:

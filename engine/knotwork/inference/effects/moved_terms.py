@@ -9,9 +9,16 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from knotwork.design.bands import Banded, BandedBasis, Bands
-from knotwork.design.cells import add_by_cell, add_rows
+from knotwork.design.cells import add_by_cell
+from knotwork.design.kernels import Starts, Values
 from knotwork.methods.additive.estimator import Additive
-from knotwork.support.records import Matrix, read_only
+from knotwork.support.parallel import kernel
+from knotwork.support.records import Indices, Matrix, Vector, read_only
+
+
+def spread(x: Matrix, shape: tuple[int, ...]) -> Vector:
+    """Flat, with a value for every row and cell of this shape."""
+    return (x if x.shape == shape else np.broadcast_to(x, shape)).ravel()
 
 
 class SplitPredictor:
@@ -59,11 +66,8 @@ class _Terms:
         self._sums = np.zeros((0, 0))
 
     def at(self, columns: Sequence[Matrix]) -> Matrix:
-        self.shape = np.broadcast_shapes((1, 1), *(columns[index].shape for index in self._variables))
-        flat = [
-            read_only(np.broadcast_to(x, self.shape).ravel()) if index in self._variables else x[0]
-            for index, x in enumerate(columns)
-        ]
+        self.shape = np.broadcast_shapes((1, 1), *{columns[index].shape for index in self._variables})
+        flat = [read_only(spread(x, self.shape)) if i in self._variables else x[0] for i, x in enumerate(columns)]
         self.bands = self.basis.bands(flat, self.shape[0] * self.shape[1])
         return self.bands.times(self._coefficients).reshape(self.shape)
 
@@ -76,10 +80,7 @@ class _Still(_Terms):
         slopes = self._for_own_rows(slopes)
         if not self._sums.size:
             self._sums = np.zeros((len(self._coefficients), slopes.shape[1]))
-        rows = np.arange(len(slopes))
-        for values, starts, width in zip(*self.bands, strict=True):
-            for lane in range(width):
-                add_rows(starts.astype(np.int64) + lane, values[:, lane].copy(), slopes, rows, self._sums)
+        _add_products(*self.bands, slopes, self._sums)
 
     def sums(self) -> Matrix:
         return self._sums
@@ -90,8 +91,19 @@ class _Moving(_Terms):
         rows, cells = self.shape
         if not self._sums.size:
             self._sums = np.zeros((cells, len(self._coefficients)))
-        slopes = np.broadcast_to(self._for_own_rows(slopes), self.shape).flatten()
+        slopes = np.array(spread(self._for_own_rows(slopes), self.shape))
         add_by_cell(self.bands, np.tile(np.arange(cells), rows), slopes, self._sums)
 
     def sums(self) -> Matrix:
         return self._sums.T
+
+
+@kernel
+def _add_products(values: Values, starts: Starts, widths: Indices, matrix: Matrix, out: Matrix) -> None:
+    """out += B.T @ matrix"""
+    for row in range(len(matrix)):
+        for band in range(len(widths)):
+            for lane in range(widths[band]):
+                place, value = starts[band, row] + lane, values[band, row, lane]
+                for column in range(matrix.shape[1]):
+                    out[place, column] += value * matrix[row, column]

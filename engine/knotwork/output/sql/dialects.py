@@ -28,6 +28,8 @@ Dialect = Literal[
 ]
 _SUBQUERY = "(SELECT {value} FROM ({selects}) AS {name})"
 _RANK = " ORDER BY 1 LIMIT 1 OFFSET {rank})"
+_OPEN, _CLOSE = "\0<", "\0>"  # no name or text may hold a NUL
+_SLOW_TO_COMPARE = 500_000  # characters
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,6 @@ class Database:
     """Only where there is an `is_nan`."""
     is_blank: str = "COALESCE(LENGTH({text}), 0) = 0"
     constant: str = "{}"
-    hides_constants: bool = False
     compares_constants: bool = False
     """SQLite compares each constant with all those before it, unless it is in a function."""
     name_quote: str = ""
@@ -74,10 +75,11 @@ class Database:
         return self.write("CAST({0} AS DOUBLE)", sql)
 
     def number(self, value: float) -> str:
-        return self._hidden(self.constant.format(number(value)))
+        return self._marked(self.constant.format(number(value)))
 
-    def _hidden(self, constant: str) -> str:
-        return f"COALESCE({constant}, NULL)" if self.hides_constants else constant
+    def _marked(self, constant: str) -> str:
+        """Whether to hide it in a function is known only when the whole is `finished`."""
+        return f"{_OPEN}{constant}{_CLOSE}" if self.compares_constants else constant
 
     def name(self, word: str) -> str:
         if self.is_default and "\\" in word:
@@ -96,12 +98,15 @@ class Database:
         # Some settings make a backslash escape a quote. A space keeps the two apart until RTRIM removes it.
         *heads, tail = re.split(r"(?<=\\)(?='|\Z)", level) if self.dialect == "postgres" else [level]
         trimmed = "".join(f"RTRIM({self._quoted(head + ' ')}) || " for head in heads)
-        return f"({trimmed}{self._quoted(tail)})" if heads else self._hidden(self._quoted(tail))
+        return f"({trimmed}{self._quoted(tail)})" if heads else self._marked(self._quoted(tail))
 
     def _quoted(self, text: str) -> str:
-        return _spelled(_sqlglot().exp.Literal.string(text), self.dialect)
+        return str(_generator(self.dialect).sql(_sqlglot().exp.Literal.string(text)))
 
-    def checked(self, sql: str) -> str:
+    def finished(self, marked: str) -> str:
+        sql = marked.replace(_OPEN, "").replace(_CLOSE, "")
+        if len(sql) > _SLOW_TO_COMPARE:
+            sql = marked.replace(_OPEN, "COALESCE(").replace(_CLOSE, ", NULL)")
         if len(sql) > self.longest:
             raise LimitError(
                 f"The SQL would pass this database's limit of {self.longest} characters. Export a smaller model."
@@ -238,6 +243,12 @@ def _sqlglot() -> Any:
 
 def _spelled(node: Any, dialect: str) -> str:
     return str(node.sql(dialect, copy=False))
+
+
+@cache
+def _generator(dialect: str) -> Any:
+    """Making one takes longer than spelling a text, which leaves it as it was."""
+    return _sqlglot().Dialect.get_or_raise(dialect).generator()
 
 
 @cache

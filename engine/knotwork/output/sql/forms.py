@@ -31,7 +31,6 @@ from knotwork.support.parallel import one_blas_thread
 
 _CHANCE = "probabilities."  # before a class, as in the columns of predictions
 _MOST_DIGITS = 300  # a float overflows at 1e308
-_SLOW_TO_COMPARE = 500_000  # characters
 _GRAIN_DIGITS = 20
 _MOST_EXPONENT = 230  # exp() of this is 1e100, so that three may be multiplied
 _ASINH = "(SIGN({0}) * LN(ABS({0}) + SQRT({0} * {0} + 1)))"
@@ -47,10 +46,11 @@ def to_sql(
         raise SpecError(f"dialect must be one of {', '.join(DATABASES)}.")
     if quantile is not None and (parameter or not 0 < quantile < 1):
         raise SpecError("quantile must lie between 0 and 1, and takes no parameter.")
-    sql = _sql(model, database := DATABASES[dialect], _form(model, quantile, parameter))
-    if database.compares_constants and len(sql) > _SLOW_TO_COMPARE:
-        return _sql(model, replace(database, hides_constants=True), _form(model, quantile, parameter))
-    return sql
+    form, database = _form(model, quantile, parameter), DATABASES[dialect]
+    writer = _Writer(model, database)
+    value = database.double(writer.write(form).sql)
+    safeguards = default_safeguards(model.inputs) if database.is_default else ()
+    return database.finished(unless([*safeguards, *writer.faults()], value))
 
 
 def _form(model: Model, quantile: float | None, parameter: str | None) -> Form:
@@ -61,13 +61,6 @@ def _form(model: Model, quantile: float | None, parameter: str | None) -> Form:
     elif quantile is not None and quantile not in fitted:
         raise SpecError(f"The model has no quantile {quantile}. It was fitted with quantiles {list(fitted)}.")
     return model.of_parameter(parameter).estimator.closed_form(quantile)
-
-
-def _sql(model: Model, database: Database, form: Form) -> str:
-    writer = _Writer(model, database)
-    value = database.double(writer.write(form).sql)
-    safeguards = default_safeguards(model.inputs) if database.is_default else ()
-    return database.checked(unless([*safeguards, *writer.faults()], value))
 
 
 @dataclass(frozen=True)
