@@ -127,6 +127,13 @@ def test_a_large_node_of_noise_takes_the_best_of_all_cuts(seed):
     assert metrics.null_deviance - metrics.deviance == pytest.approx(best, rel=1e-9)
 
 
+def test_a_rounded_mean_does_not_rule_out_the_best_cut():
+    rng = np.random.default_rng(0)
+    x, y = rng.random(20_000), rng.integers(0, 4, 20_000)
+    near, far = (fit({"x": x, "y": y + origin}, cp=0, max_depth=1).estimator for origin in (0, 1e14))
+    assert far.threshold[0] == near.threshold[0]
+
+
 def test_a_stored_tree_that_is_too_deep_is_refused():
     data = {"x": np.arange(32), "y": 4.0 ** np.arange(32)}
     stored = fit(data, cp=0, **ANY_SIZE).model_dump(mode="json")

@@ -19,7 +19,7 @@ from knotwork.support.records import Indices, Matrix, Vector, read_only
 _CELLS = 200  # the fewest that a window's rows may fill
 _WIDTH = 0.5  # the most that a cell may have on any axis, over the radius of the window at its centre
 _CROWD = 32  # a cell of fewer points must be narrower in proportion, since each of them has more leverage
-_ANONYMOUS = 8  # rows, which together give none of their own away
+ANONYMOUS = 8  # rows, which together give none of their own away
 _SAMPLED_PER_WINDOW = 100  # rows, from which that radius is judged
 
 
@@ -44,16 +44,16 @@ def condense(windows: Windows, sources: Sources, sample: Matrix) -> tuple[Window
 
 
 def anonymised(windows: Windows, sources: Sources) -> tuple[Windows, Sources]:
-    """In cells of `_ANONYMOUS` rows or more, so that no point is a row's own."""
-    everyone, is_heap = np.arange(len(windows.counts), dtype=np.uint32), windows.counts >= _ANONYMOUS
+    """In cells of `ANONYMOUS` rows or more, so that no point is a row's own."""
+    everyone, is_heap = np.arange(len(windows.counts), dtype=np.uint32), windows.counts >= ANONYMOUS
     cells = list(everyone[is_heap, None])
-    waiting = [everyone[~is_heap]] if windows.counts[~is_heap].sum() >= _ANONYMOUS else []
+    waiting = [everyone[~is_heap]] if windows.counts[~is_heap].sum() >= ANONYMOUS else []
     while waiting:
         members = waiting.pop()
         along = (points := sources.points[:, members])[np.ptp(points, axis=1).argmax()]
         members, along = members[ranks := along.argsort(kind="stable")], along[ranks]
         rows = windows.counts[members].cumsum()
-        if len(cuts := np.flatnonzero((rows >= _ANONYMOUS) & (rows <= rows[-1] - _ANONYMOUS))):
+        if len(cuts := np.flatnonzero((rows >= ANONYMOUS) & (rows <= rows[-1] - ANONYMOUS))):
             middle = along.searchsorted((along[0] + along[-1]) / 2, "right")
             waiting += np.split(members, [min(max(middle, cuts[0] + 1), cuts[-1] + 1)])
         else:

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from knotwork.frames.frame import Frame, sampled, some_of
 from knotwork.frames.variables import Variable
 from knotwork.methods.estimator import Estimator, ModelPart
-from knotwork.methods.loess.condensing import anonymised
+from knotwork.methods.loess.condensing import ANONYMOUS, anonymised
 from knotwork.methods.loess.grid import Grid
 from knotwork.methods.loess.kernels import FIT, INFLUENCE, VARIANCE, Sources
 from knotwork.methods.loess.knots import fine_grid, interpolated
@@ -20,7 +20,10 @@ from knotwork.methods.results import SmoothTest, Summary
 from knotwork.support.closed_form import Form
 from knotwork.support.errors import SpecError
 from knotwork.support.records import (
+    Indices,
+    Mask,
     Matrix,
+    Notice,
     Record,
     StoredIndices,
     StoredMatrix,
@@ -34,8 +37,8 @@ from knotwork.support.run import Run
 _LEAST_ROBUSTNESS = 1e-30  # not zero, so that a window of nothing but outliers still has a fit
 _FEW_POINTS = 500  # an exact model of no more is quick wherever it is asked
 _AVERAGED_ROWS = 300
-_FEWEST_TO_POOL, _PROBES = 100, 5_000  # points, and rows
-_WRONG = 0.35  # in the logarithm of a variance: a fifth of its standard error
+_FEWEST_TO_POOL, _PROBES = 100, 3_000  # points
+_SE_TOLERANCE = 0.15  # under the fifth that is promised, since not every place is tried
 
 
 class Exact(Record):
@@ -82,20 +85,42 @@ class Exact(Record):
     def as_grid(self) -> Grid:
         return fine_grid(self._windows, self._sources)
 
-    def stand_in(self, grid: Grid) -> "Exact | None":
-        """Points that are no row's own, if their variances are wrong at fewer rows than the grid's are."""
-        if self.dimensions == 1 or len(self.counts) < _FEWEST_TO_POOL:
-            return None
-        pooled = Exact.without_y(*anonymised(self._windows, self._sources))
-        ends = self.counts.cumsum()
-        chosen, rows = np.unique(ends.searchsorted(some_of(int(ends[-1]), _PROBES), "right"), return_counts=True)
-        probes = self.points.take(chosen, axis=1)
-        truth = self.fit_at(probes)[VARIANCE]
+    def stand_in(self, grid: Grid) -> tuple["Exact | None", Indices]:
+        """What gives the variances once these points are forgotten, and the grid's cells in which it fails.
 
-        def wrong(surface: Exact | Grid) -> int:
-            return int(rows @ (np.abs(np.log(surface.fit_at(probes)[VARIANCE] / truth)) > _WRONG))
+        That is points that are no row's own, or None for the grid itself, whichever leaves fewer rows without one.
+        """
+        probes = self._probes(grid)
+        truth, cells = self.fit_at(probes)[VARIANCE], grid.cells(probes)
 
-        return pooled if (errors := wrong(grid)) and wrong(pooled) < errors else None
+        def tried(pooled: Exact | None) -> tuple[Exact | None, Indices]:
+            is_right = np.abs(np.sqrt((pooled or grid).fit_at(probes)[VARIANCE] / truth) - 1) <= _SE_TOLERANCE
+            return pooled, np.unique(cells[~is_right])
+
+        def rows_lost(choice: tuple[Exact | None, Indices]) -> int:
+            return int(self.counts @ _is_withheld(self.points, grid, *choice))
+
+        plain = tried(None)
+        if not rows_lost(plain) or self.dimensions == 1 or len(self.counts) < _FEWEST_TO_POOL:
+            return plain
+        return min(plain, tried(Exact.without_y(*anonymised(self._windows, self._sources))), key=rows_lost)
+
+    def fills_a_window(self, places: Matrix) -> Mask:
+        """Whether so many rows are tied at each place that no other row counts there."""
+        found = np.zeros(places.shape[1], np.bool_)
+        for heap in self.points.T[self.counts >= max(self._windows.rows, ANONYMOUS)]:
+            found |= (heap == places.T).all(axis=1)
+        return found
+
+    def _probes(self, grid: Grid) -> Matrix:
+        """The points, or some with the loneliest of them, and places in their range that new rows might take."""
+        points, rng = self.points, np.random.default_rng(0)
+        if len(self.counts) > 2 * _PROBES:
+            some = points.take(some_of(len(self.counts), _PROBES), axis=1)
+            points = np.hstack([some, self._windows.loneliest(_PROBES), self._windows.outermost()])
+        moved = rng.choice(points, _PROBES, axis=1) * rng.lognormal(0, 0.3, (self.dimensions, _PROBES))
+        low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
+        return np.hstack([points, np.fmin(np.fmax(np.hstack([moved, grid.centres()]), low), high)])  # and so never NaN
 
     @property
     def _sources(self) -> Sources:
@@ -113,16 +138,27 @@ class Loess(Estimator):
     """Over the scaled columns, for y less `level`."""
     condensed: Exact | None = None
     """Points without y, whose local fits give the variances that a grid would interpolate badly."""
+    doubtful: StoredIndices | None = None
+    """The grid's cells in which variances are withheld, since they need the rows. None until those are dropped."""
     level: float
     edf: float
     cutoff: float | None = Field(gt=0)
     """The residual at which a robust fit gave a row no weight."""
 
+    why_variance_is_nan = Notice(
+        code="no_standard_errors",
+        message="Some rows have no standard error or interval. There it depends on just where the training rows lie, "
+        "and the model has forgotten them. Fit it again and keep the rows.",
+    )
+
     def estimate(self, columns: Sequence[Vector], rows: int, with_variance: bool) -> tuple[Vector, Vector | None]:
         fits = self.surface.fit_at(places := scaled(columns, self.axes))
         if not with_variance:
             return fits[FIT] + self.level, None
-        return fits[FIT] + self.level, (self.condensed.fit_at(places) if self.condensed else fits)[VARIANCE]
+        variance = (self.condensed.fit_at(places) if self.condensed else fits)[VARIANCE]
+        if self.doubtful is not None and isinstance(self.surface, Grid):
+            variance[_is_withheld(places, self.surface, self.condensed, self.doubtful)] = np.nan
+        return fits[FIT] + self.level, variance
 
     def summary(self, variables: Sequence[Variable]) -> Summary:
         term = f"loess({', '.join(variable.name for variable in variables)})"
@@ -160,7 +196,10 @@ class Loess(Estimator):
     def without_rows(self) -> "Loess":
         surface = self.surface
         points, grid = (surface, surface.as_grid()) if isinstance(surface, Exact) else (self.condensed, surface)
-        return self.model_copy(update={"surface": grid, "condensed": points and points.stand_in(grid)})
+        if points is None or self.doubtful is not None:  # it holds none
+            return self
+        condensed, doubtful = points.stand_in(grid)
+        return self.model_copy(update={"surface": grid, "condensed": condensed, "doubtful": doubtful})
 
     def leverages(self, frame: Frame) -> Vector:
         fits = self.surface.fit_at(scaled(frame.columns, self.axes))
@@ -169,6 +208,12 @@ class Loess(Estimator):
             weights = weights * bisquare(frame.y - self.level - fits[FIT], self.cutoff)
         leverages: Vector = np.minimum(weights * fits[INFLUENCE], 1)
         return leverages
+
+
+def _is_withheld(places: Matrix, grid: Grid, pooled: Exact | None, doubtful: Indices) -> Mask:
+    """A heap keeps its variance, however wild those beside it are."""
+    in_doubt = np.isin(grid.cells(places), doubtful)
+    return in_doubt & ~pooled.fills_a_window(places) if pooled else in_doubt
 
 
 def bisquare(residuals: Vector, cutoff: float) -> Vector:

@@ -50,11 +50,26 @@ class Grid(Record):
 
     def fit_at(self, places: Matrix) -> Matrix:
         """The table of local fits, but for its last row."""
-        places = np.ascontiguousarray(places) if self.rotation is None else self.rotation @ places
+        places = self._turned(places)
         fits, fixed = np.empty((3, places.shape[1])), (self._flat, self.values)
         parts = shares(places.shape[1], 40_000 // self.dimensions**2)
         thread_map(lambda part: _interpolate(read_only(places), part.start, part.stop, *fixed, fits), parts)
         return fits
+
+    def cells(self, places: Matrix) -> Indices:
+        """The number of the cell that holds each place, or is nearest to it."""
+        cells = np.zeros(places.shape[1], np.int64)
+        for knots, along in zip(self.knots, self._turned(places), strict=True):
+            cells = cells * len(knots) + knots[1:-1].searchsorted(along, "right")
+        return cells
+
+    def centres(self) -> Matrix:
+        """Of the cells."""
+        middles = [(knots[:-1] + knots[1:]) / 2 if len(knots) > 1 else knots for knots in self.knots]
+        return vertices_of(middles, self.rotation)
+
+    def _turned(self, places: Matrix) -> Matrix:
+        return np.ascontiguousarray(places) if self.rotation is None else self.rotation @ places
 
     @cached_property
     def _flat(self) -> _Flat:
@@ -63,6 +78,12 @@ class Grid(Record):
         stencils, inverse = np.empty((intervals, 2), np.int64), np.zeros((intervals, 4))
         _choose_stencils(knots, ends, stencils, inverse)
         return knots, ends, stencils, inverse
+
+
+def vertices_of(knots: Sequence[Vector], rotation: Matrix | None) -> Matrix:
+    """In the scaled columns, last axis fastest."""
+    vertices = np.reshape(np.meshgrid(*knots, indexing="ij"), (len(knots), -1))
+    return vertices if rotation is None else rotation.T @ vertices
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knotwork.methods.loess.condensing import condense
-from knotwork.methods.loess.grid import Grid
+from knotwork.methods.loess.grid import Grid, vertices_of
 from knotwork.methods.loess.kernels import COLLINEAR, FIT, INFLUENCE, SUPPORT, VARIANCE, Sources
 from knotwork.methods.loess.points import blocks
 from knotwork.methods.loess.windows import Windows
@@ -67,8 +67,7 @@ def build_grid(windows: Windows, sources: Sources, sample: Matrix, variance: flo
             return _refine(knots[0], most, math.sqrt(variance), fit_at, run)
         # Across exactly collinear columns there is only rounding, which must not be extrapolated.
         knots = [along if along[-1] - along[0] > 1e-7 else along[:1] for along in knots]
-        vertices = np.reshape(np.meshgrid(*knots, indexing="ij"), (axes, -1))
-        fits = fit_at(np.hstack([probes, turn.T @ vertices]), run)
+        fits = fit_at(np.hstack([probes, vertices_of(knots, rotation)]), run)
         grid = Grid.of(knots, fits[:, probes.shape[1] :], rotation)
         # Rows along a thin curve leave most vertices far from any data, and need a finer grid.
         ratios = np.sqrt(grid.fit_at(probes)[VARIANCE] / fits[VARIANCE, : probes.shape[1]])
@@ -113,8 +112,7 @@ def fine_grid(windows: Windows, sources: Sources) -> Grid:
         if refined := _refine(knots[0], _MOST_FINE_KNOTS, spread, fit_at, Run()):
             return refined.grid
         knots = [np.interp(np.linspace(0, 1, _MOST_FINE_KNOTS), np.linspace(0, 1, len(knots[0])), knots[0])]
-    vertices = np.reshape(np.meshgrid(*knots, indexing="ij"), (axes, -1))
-    return Grid.of(knots, fit_at(turn.T @ vertices, Run()), rotation)
+    return Grid.of(knots, fit_at(vertices_of(knots, rotation), Run()), rotation)
 
 
 def interpolated(

@@ -162,11 +162,14 @@ def _sum_blocks(keys: Keys, y: Vector, weights: Vector, mean: float, per_weight:
 @subroutine(error_model="numpy")
 def _best_between_blocks(keys: Keys, sums: Vector, min_leaf: int) -> float:
     """A little less than the gain of some cut, so that blocks which cannot match it need no closer look."""
-    passed = total = best = 0.0
+    passed = total = whole = best = 0.0
+    for block in range((len(keys) + _BLOCK - 1) // _BLOCK):
+        whole += sums[3 * block + 1]  # not zero if the mean was rounded
     for cut in range(_BLOCK, len(keys) - min_leaf + 1, _BLOCK):
         passed, total = passed + sums[3 * (cut // _BLOCK) - 3], total + sums[3 * (cut // _BLOCK) - 2]
         if cut >= min_leaf and passed < 0.999 and (keys[cut - 1] ^ keys[cut]) >> HALF:
-            best = max(best, total * total / (passed * (1 - passed)))
+            lighter = total if passed < 0.5 else whole - total  # the side from which the cut will be reached
+            best = max(best, lighter * lighter / (passed * (1 - passed)))
     return 0.999 * best
 
 
