@@ -296,6 +296,12 @@ def test_the_largest_of_heavy_tailed_losses_is_kept():
     assert [(each.code, "were kept" in each.message) for each in model.warnings] == [("wild_response", True)]
 
 
+def test_a_code_below_claims_that_are_mostly_zero_is_no_heavy_tail():
+    rng = np.random.default_rng(0)
+    claims = np.append(-99999, (rng.random(299) < 0.05) * rng.gamma(2, 500, 299))
+    assert knotwork.fit(AUTO, {"x": rng.random(300), "y": claims}).response.name == "pmax(y, 0)"
+
+
 def test_large_responses_that_have_a_reason_are_kept():
     rows, truth = with_a_curve(1000)
     is_rare = np.arange(1000) < 6
