@@ -1,6 +1,7 @@
 """How far LOESS's interpolated surface is from the exact one, in standard deviations of y.
 
-The standard errors' relative error is given too, as fitted and then bare, which is without the rows.
+The standard errors' relative error is given too, as fitted and then bare, which is without the rows. A bare
+model withholds some, and `withheld` is their share.
 
     python -m benchmarks.loess_accuracy [--rows 20000] [--seed 0]
 
@@ -84,7 +85,8 @@ def measure(columns, y, span, degree):
         fits.append(fitted_by_r(columns, y, span, degree)[rows])
     errors = [np.abs(fit - exact.prediction) / y.std() for fit in fits]
     forgetful = model.without_rows().predict(places, interval="confidence")
-    figures = [gap for own in (ours, forgetful) for gap in np.quantile(np.abs(own.se / exact.se - 1), [0.99, 1])]
+    figures = [gap for own in (ours, forgetful) for gap in np.nanquantile(np.abs(own.se / exact.se - 1), [0.99, 1])]
+    figures.append(np.isnan(forgetful.se).mean())
     figures += [figure for error in errors for figure in (np.sqrt(np.mean(error[:PLACES] ** 2)), error.max())]
     return len(getattr(model.estimator.surface, "values", ())), figures
 
@@ -97,7 +99,7 @@ def main():
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     options = parser.parse_args()
     rng = np.random.default_rng(options.seed)
-    headings = ("se, 99%", "se, max", "bare 99%", "bare max", "rms", "max", "R rms", "R max")
+    headings = ("se, 99%", "se, max", "bare 99%", "bare max", "withheld", "rms", "max", "R rms", "R max")
     print("columns shape      span degree vertices", *(f"{heading:>8}" for heading in headings))
     for axes in options.columns:
         for name in options.shapes:

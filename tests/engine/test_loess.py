@@ -175,7 +175,7 @@ def test_standard_errors_hold_without_the_rows(shape, axes):
     x, y = sample(shape, axes, 12_000)
     x[:, :5_000] *= shape != "zeros"  # a heap that fills a window
     model = knotwork.Model.load(json.loads(fit(x, y).without_rows().model_dump_json()))
-    assert_standard_errors(model, x, x[:, -30:][:, x[:, -30:].max(axis=0) > 0.05])  # beside the heap they are withheld
+    assert_standard_errors(model, x, x[:, -30:][:, x[:, -30:].max(axis=0) > 0.1])  # beside the heap they are withheld
     loess = model.estimator
     assert not loess.condensed.total.any()
     distances, _ = KDTree(loess.condensed.points.T).query(scaled(x[:, x.any(axis=0)], loess.axes).T)
@@ -185,14 +185,15 @@ def test_standard_errors_hold_without_the_rows(shape, axes):
         assert at_heap == pytest.approx(np.sqrt(model.metrics.scale / (~x.any(axis=0)).sum()))
 
 
-@pytest.mark.parametrize(("axes", "rows"), [(2, 500), (3, 500), (2, 12_000)])
+@pytest.mark.parametrize(("axes", "rows"), [(2, 500), (3, 1_000), (2, 12_000)])
 def test_a_standard_error_that_needs_the_rows_is_withheld_with_a_warning(axes, rows):
     x, y = np.random.default_rng(0).standard_cauchy((axes, rows)), np.random.default_rng(1).normal(size=rows)
     bare = fit(x, y).without_rows()
     model = knotwork.Model.load(json.loads(bare.model_dump_json())).without_rows()
     assert model.model_dump_json() == bare.model_dump_json()
     ranks = np.abs(x).max(axis=0).argsort()
-    places = x[:, [*ranks[:20], *ranks[-100:]]]
+    new = np.random.default_rng(2).standard_cauchy((axes, 200)).clip(x.min(axis=1)[:, None], x.max(axis=1)[:, None])
+    places = np.hstack([x[:, [*ranks[:20], *ranks[-100:]]], new])
     answer = model.predict(columns(places), interval="confidence")
     exact, given = np.sqrt(model.metrics.scale * (smoother(x, places) ** 2).sum(axis=1)), np.isfinite(answer.se)
     assert given[:20].all()

@@ -38,6 +38,7 @@ _LEAST_ROBUSTNESS = 1e-30  # not zero, so that a window of nothing but outliers 
 _FEW_POINTS = 500  # an exact model of no more is quick wherever it is asked
 _AVERAGED_ROWS = 300
 _FEWEST_TO_POOL, _PROBES = 100, 3_000  # points
+_ENOUGH_PROBES = 8  # in a cell, to clear it when its neighbour has failed
 _SE_TOLERANCE = 0.15  # under the fifth that is promised, since not every place is tried
 
 
@@ -92,10 +93,12 @@ class Exact(Record):
         """
         probes = self._probes(grid)
         truth, cells = self.fit_at(probes)[VARIANCE], grid.cells(probes)
+        well_tried = np.flatnonzero(np.bincount(cells) >= _ENOUGH_PROBES)
 
         def tried(pooled: Exact | None) -> tuple[Exact | None, Indices]:
             is_right = np.abs(np.sqrt((pooled or grid).fit_at(probes)[VARIANCE] / truth) - 1) <= _SE_TOLERANCE
-            return pooled, np.unique(cells[~is_right])
+            failed = cells[~is_right]
+            return pooled, np.union1d(failed, np.setdiff1d(grid.cells_around(failed), well_tried))
 
         def rows_lost(choice: tuple[Exact | None, Indices]) -> int:
             return int(self.counts @ _is_withheld(self.points, grid, *choice))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+import scipy
 from pydantic import Field, model_validator
 
 from knotwork.methods.loess.kernels import FIT, INFLUENCE, VARIANCE
@@ -58,10 +59,20 @@ class Grid(Record):
 
     def cells(self, places: Matrix) -> Indices:
         """The number of the cell that holds each place, or is nearest to it."""
-        cells = np.zeros(places.shape[1], np.int64)
-        for knots, along in zip(self.knots, self._turned(places), strict=True):
-            cells = cells * len(knots) + knots[1:-1].searchsorted(along, "right")
-        return cells
+        turned = zip(self.knots, self._turned(places), strict=True)
+        intervals = [knots[1:-1].searchsorted(along, "right") for knots, along in turned]
+        return np.asarray(np.ravel_multi_index(intervals, self._shape))
+
+    def cells_around(self, cells: Indices) -> Indices:
+        """These, and all that touch them."""
+        marked = np.zeros(self._shape, np.bool_)
+        marked.flat[cells] = True
+        return np.flatnonzero(scipy.ndimage.maximum_filter(marked, 3))
+
+    @property
+    def _shape(self) -> list[int]:
+        """In cells."""
+        return [max(len(knots) - 1, 1) for knots in self.knots]
 
     def centres(self) -> Matrix:
         """Of the cells."""
