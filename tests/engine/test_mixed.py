@@ -14,6 +14,7 @@ import knotwork
 from knotwork import LimitError, Model, SpecError
 from knotwork.design import arrow
 from knotwork.methods.cox import fitting
+from knotwork.methods.cox.spells import Spells
 from knotwork.objectives import likelihood
 from knotwork.solver.arrow import ArrowInformation, ArrowRoot, Layout
 from knotwork.solver.coupling import Coupling
@@ -66,6 +67,7 @@ def use(monkeypatch):
         monkeypatch.setattr(arrow, "_SPARSE", 2)
         monkeypatch.setattr(arrow, "_WIDE", 20)
         monkeypatch.setattr(fitting, "_MOST_EXACT", 0)
+        monkeypatch.setattr(fitting, "_LEVELS_AT_RISK", 0)
 
     return use
 
@@ -243,6 +245,29 @@ def test_an_import_whose_arrow_does_not_fit_its_terms_is_refused(use):
     stored["estimator"]["information"]["levels"].reverse()
     with pytest.raises(SpecError, match="laid out wrongly"):
         Model.load(stored)
+
+
+@pytest.mark.parametrize(("entries_a_year", "is_arrow"), [(10, False), (1000, True)])
+def test_levels_that_come_and_go_are_held_exactly(entries_a_year, is_arrow):
+    """With few at risk at a time, an arrow would make their standard deviation a fifth too small."""
+    rows = simulate(520, 2).with_columns(entry=pl.col("g") / entries_a_year)
+    model = gam("Surv(entry, entry + time, event) ~ x + (1 | g)", rows)
+    assert isinstance(model.estimator.information, ArrowRoot) == is_arrow
+
+
+def test_levels_at_risk_are_those_counted_one_event_at_a_time():
+    entry, day, event, g, site = (ROWS[name].to_numpy() for name in ("entry", "time", "event", "g", "site"))
+    entry, day = entry + g / 9, day + g / 9
+    counts = [len(set(g[(entry < day[i]) & (day[i] <= day) & (site == site[i])])) for i in np.flatnonzero(event)]
+    spells = Spells.of([entry, day], site * 1.0, event * 1.0, np.ones(len(g)))
+    assert_allclose(spells.levels_at_risk(g), scipy.stats.hmean(counts))
+
+
+def test_the_first_and_the_last_levels_to_fail_have_the_errors_of_one_dense_matrix(both):
+    """Each holds most of the risk for a few events."""
+    rows = simulate(200, 3).with_columns(pl.col("time") * np.exp(3 * pl.col("w")))
+    effects = (knotwork.effects(m, options={"term": "re(g)"}) for m in both("Surv(time, event) ~ z + (1 | g)", rows))
+    assert_allclose(*(np.subtract(each.effects[0].upper, each.effects[0].lower) for each in effects), 0.08)
 
 
 def test_levels_count_against_the_limit_among_many_strata():

@@ -28,6 +28,10 @@ class Classes(Distribution):
     def chance_form(self, place: int, eta: Callable[[int], Form]) -> Form:
         """Of the level in this place. `eta` writes out a predictor, afresh for each use."""
 
+    def chance(self, place: int, etas: Sequence[Jet]) -> Jet:
+        """Of the level in this place. Only its first derivatives are to be relied on."""
+        return self.log_density(np.full(len(etas[0].value), float(place)), etas).exp()
+
     def guess(self, y: Vector) -> None:
         return None
 
@@ -66,6 +70,11 @@ class Multinomial(Classes):
         first = [(y == level) - chance for level, chance in enumerate(chances, 1)]
         second = {(j, k): chances[j] * (chances[k] - (j == k)) for k in range(len(etas)) for j in range(k + 1)}
         return Jet.composed(own - np.log(total), etas, first, second)
+
+    def chance(self, place: int, etas: Sequence[Jet]) -> Jet:
+        chances = self.probabilities([eta.value for eta in etas])
+        slopes = [chances[place] * ((level == place) - own) for level, own in enumerate(chances[1:], 1)]
+        return Jet.composed(chances[place], etas, slopes, {})
 
     def trace_slopes(self, etas: Etas, forms: Mapping[Pair, Vector]) -> Matrix:
         """The information is diag(p) - pp'. With f for the slopes of the sum in p, those in η are p (f - p'f)."""

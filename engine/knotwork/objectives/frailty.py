@@ -31,13 +31,15 @@ from knotwork.solver.objective import Sensitivity
 from knotwork.support.records import Indices, Mask, Matrix, Vector
 
 KNOTS_LABEL = "(Baseline)"
-_PIECES = 12  # with as many events in each
+# As shares of the events. They crowd at the ends, where one level can hold most of the risk: the frailest, or the last.
+_ENDS = np.array([1 / 1500, 1 / 300, 1 / 60])
+_KNOTS = np.sort(np.r_[_ENDS, np.linspace(0, 1, 13), 1 - _ENDS])
 _NUDGE = 1e-7  # a stratum with one event time has two knots
 
 
 def with_knots(design: Design, plain: int, strata: int) -> ArrowDesign:
     """From an arrow's design. The knots follow the first so many terms. Every level is coupled with all the head."""
-    knots = Term(label=KNOTS_LABEL, margins=(), constraint=np.zeros((1, _PIECES + 2 * strata - 1)))
+    knots = Term(label=KNOTS_LABEL, margins=(), constraint=np.zeros((1, len(_KNOTS) + 2 * (strata - 1))))
     terms = [*design.terms[:plain], knots, *design.terms[plain:]]
     kept = {id(term) for term in (knots, *design.head.terms)}
     head = [index for index, term in enumerate(terms) if id(term) in kept]
@@ -69,7 +71,8 @@ class FrailtyLikelihood(PartialLikelihood):
     def means_of(self, risk: RiskMeans) -> RiskMeans:
         """A knot's column is as one of zeros, less a mean of minus its height."""
         found, events = super().means_of(risk), risk.sets.periods.events
-        piece, along = np.divmod((_PIECES - 1e-9) * (events.cumsum() - events / 2) / events.sum(), 1)
+        shares = (events.cumsum() - events / 2) / events.sum()
+        piece, along = np.divmod(np.interp(shares, _KNOTS, np.arange(len(_KNOTS)) * (1 - 1e-10)), 1)
         left = knots_of(self.design.head)[piece.astype(int) + 2 * (risk.sets.is_first.cumsum() - 1)]
         found.means[np.arange(len(left)), left], found.means[np.arange(len(left)), left + 1] = along - 1, -along
         return found

@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from knotwork.design.arrow import levels_of
 from knotwork.design.bands import Banded, BandedBasis
 from knotwork.design.design import Design
 from knotwork.design.passes import Chunk, TrainingRows
@@ -48,6 +49,7 @@ from knotwork.terms.strata import Strata
 _WORTH_A_WARM_START = 40_000, 2_000  # rows, and events
 _MOST_EXACT = 500  # coefficients of a factor's levels
 _LEVELS_PER_STRATUM = 25  # Levels that share a stratum with fewer are too large a part of its risk for an arrow.
+_LEVELS_AT_RISK = 40  # So are fewer than these, if they enter late, and so come and go between its knots.
 _RUNAWAY = 0.5  # a last step on the log scale, though the likelihood had settled
 _MONOTONE = Notice(
     code="separation",
@@ -73,10 +75,11 @@ def fit_cox(spec: GamSpec, description: Description, run: Run) -> Fitted[Cox]:
         ties=spec.ties,
     )
     located = follow_up.located_rows(wide, run)
+    in_memory = located if located.frame else follow_up.located(wide.frame)
     site = Site(frame, located.rows, places, spec.distribution, run.limits, select=spec.shrinks_smooths)
     parametric, grown = _parametric(formula, site), dict[Component, SmoothSpec]()
     while True:
-        built = _laid_out(construct(spec, site, parametric, grown, run), parametric, located)
+        built = _laid_out(construct(spec, site, parametric, grown, run), parametric, in_memory)
         likelihood = located.likelihood(built.glm.design, built.glm.flat)
         estimate = _solve(likelihood, built.controls, located, wide.frame)
         at = cast(CoxQuadratic, estimate.quadratic)
@@ -99,10 +102,9 @@ def fit_cox(spec: GamSpec, description: Description, run: Run) -> Fitted[Cox]:
         baseline=Baseline.of(located.timeline, likelihood.means_of(at.risk), (coefficients - at.origin)[head], knots),
         centre=centre,
     )
-    ranking = _concordance(estimator, located if located.frame else follow_up.located(wide.frame))
     fitted = Fitted(
         estimator,
-        _measure(estimate, built.controls, edf.sum() - len(knots), located, ranking),
+        _measure(estimate, built.controls, edf.sum() - len(knots), located, _concordance(estimator, in_memory)),
         reporting.filled_in(spec, design, built.drafts, frame.variables),
         parametric.warnings + _warnings(estimate, design, estimator),
     )
@@ -123,12 +125,13 @@ def _laid_out(built: Construction, parametric: Parametric, located: Located) -> 
     """Risk sets join all levels together. Few are held in one matrix, which is exact, and many as an arrow."""
     glm, most = built.glm, built.controls.run.limits.coefficients
     levels, strata = glm.design.size - glm.design.head.size, int(located.timeline.is_first.sum())
-    if levels <= max(_MOST_EXACT, _LEVELS_PER_STRATUM * strata):
+    if levels <= max(_MOST_EXACT, _LEVELS_PER_STRATUM * strata) or _come_and_go(glm.design, located):
         if levels and glm.design.basis.size > most:
             raise LimitError(
                 f"The model needs {glm.design.basis.size:,} coefficients, and the limit is {most:,}. In Cox regression "
                 f"the levels of a random factor are free of it only if they are over {_MOST_EXACT}, and over "
-                f"{_LEVELS_PER_STRATUM} for each stratum. Use fewer strata, or cluster in place of the random effect."
+                f"{_LEVELS_PER_STRATUM} for each stratum, and with late entry only if over {_LEVELS_AT_RISK} are at "
+                "risk at a time. Use fewer strata, count time from entry, or use cluster in place of the random effect."
             )
         check_size(glm.design.basis.size, most)
         return built._replace(glm=replace(glm, design=Design(glm.design.terms, glm.design.basis)))
@@ -140,6 +143,14 @@ def _laid_out(built: Construction, parametric: Parametric, located: Located) -> 
     return Construction(
         replace(glm, design=design, flat=flat), controls, built.drafts, built.sums._replace(columns=columns)
     )
+
+
+def _come_and_go(design: Design, located: Located) -> bool:
+    """Whether few of an arrow's levels are at risk at a time."""
+    assert located.frame
+    term = next(term for term in design.terms if id(term) not in map(id, design.head.terms))
+    spells, levels = located.spells, levels_of(term, located.frame.columns)
+    return bool(spells.starts.size) and spells.levels_at_risk(levels) <= _LEVELS_AT_RISK
 
 
 def _estimable(parametric: Parametric, at: CoxQuadratic) -> Parametric:

@@ -7,7 +7,7 @@ import numpy as np
 
 from knotwork.objectives.risk_sets import Periods, RiskSets, add_events, add_risks
 from knotwork.objectives.timeline import Timeline
-from knotwork.support.records import Vector, read_only
+from knotwork.support.records import Indices, Vector, read_only
 
 
 class Spells(NamedTuple):
@@ -42,6 +42,15 @@ class Spells(NamedTuple):
         """Of spells without strata: the share that survives each of these times."""
         shares = np.cumprod(np.maximum(1 - self._by_cell(np.ones(len(self.stops)), False).hazard, 0))
         return np.asarray(shares[self.timeline.cells(times, None).astype(int)])
+
+    def levels_at_risk(self, levels: Indices) -> float:
+        """Of spells with starts, each in one of a factor's levels: the harmonic mean, over the events."""
+        count = len(self.timeline)
+        starts, stops = (levels * count + cells.astype(np.int64) for cells in (self.starts, self.stops))
+        stops = np.maximum.accumulate(stops[order := starts.argsort()])
+        starts = np.maximum(starts[order], np.append(0, stops[:-1]))  # so that no two spells of a level overlap
+        changes = np.bincount(starts % count, minlength=count) - np.bincount(stops % count, minlength=count)
+        return float(1 / np.mean(1 / changes.cumsum()[self.stops[self.events > 0].astype(int) - 1]))
 
     def _by_cell(self, ratios: Vector, is_efron: bool) -> Periods:
         events, risks = np.zeros((count := len(self.timeline), 2)), np.zeros((count, 3))
