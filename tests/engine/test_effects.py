@@ -231,6 +231,16 @@ def test_averages_in_many_chunks_are_those_of_dense_matrices(family, term, monke
         assert (estimate, se**2) == pytest.approx((shares @ means, gradient @ covariance.matrix @ gradient))
 
 
+@pytest.mark.parametrize("level", ["a", "c"])  # the reference, and another
+def test_an_average_chance_of_a_saturated_model_is_the_share_of_the_rows(level):
+    rows = {"g": ["u"] * 10 + ["v"] * 20, "y": list("aabbbccccd" + "aaaaaaabbbbbcccddddd")}
+    model = gam("y ~ g", rows, family="multinomial")
+    found = only(model, rows, average=True, parameter=f"probabilities.{level}")
+    shares = np.array([rows["y"][:10].count(level) / 10, rows["y"][10:].count(level) / 20])
+    assert found.estimate == pytest.approx(shares, rel=1e-5)
+    assert np.square(found.se) == pytest.approx(shares * (1 - shares) / [10, 20], rel=1e-4)
+
+
 def test_average_survival_before_the_first_event_is_certain():
     rng = np.random.default_rng(0)
     rows = {"x": rng.random(70), "time": 1 + rng.random(70), "event": rng.random(70) < 0.7}

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from knotwork.design.passes import add_sums
+from knotwork.families.classes import Classes
 from knotwork.families.jets import Jet
 from knotwork.families.links import Link
 from knotwork.frames.frame import Frame, sampled
@@ -168,7 +169,7 @@ def _predicted(estimator: Additive | Distributional, etas: list[Jet], place: int
     eta, link = etas[0], estimator.family.link
     if isinstance(estimator, Distributional):
         if place is not None:
-            return estimator.family.log_density(np.full(len(eta.value), float(place)), etas).exp()
+            return cast(Classes, estimator.family).chance(place, etas)
         eta = estimator.family.prediction(etas)
     return eta if link.name == "identity" else eta.mapped(*link.mean_and_slope(eta.value), 0)
 
