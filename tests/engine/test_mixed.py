@@ -233,10 +233,28 @@ def test_more_levels_than_the_limit_are_streamed_stored_and_written_as_sql(respo
     assert np.less(levels.lower, levels.upper).all()
 
 
+def test_a_new_level_has_a_spread_of_its_own_in_a_prediction_interval():
+    """Left out, that would bring the share down to 88%."""
+    rng, g = np.random.default_rng(0), np.arange(300).repeat(8)
+    level, spread = rng.normal(0, [0.5, 0.6], (300, 2))[g].T
+    model = gam("y ~ (1 | g)", {"g": g, "y": rng.normal(level, np.exp(spread))}, parameters={"sigma": "~ (1 | g)"})
+    summary, found = model.summary(), model.predict({"g": [-1, 0]}, interval="prediction")
+    mu, log_sigma = rng.normal(column(summary.coefficients, "estimate"), column(summary.variances, "sd"), (50_000, 2)).T
+    shares = [scipy.stats.norm.cdf(end[0], mu, np.exp(log_sigma)).mean() for end in (found.lower, found.upper)]
+    assert_allclose(shares, [0.025, 0.975], atol=0.006)
+    assert found.upper[1] == pytest.approx(model.predict({"g": [0]}, interval="prediction").upper[0])
+
+
 def test_levels_that_mostly_have_one_row_are_flagged_beside_a_spread():
     rows = ROWS[:140].with_columns(g=np.arange(140) % 100)
     assert "one_row_per_level" in [each.code for each in gam("y ~ (1 | g)", rows, parameters={"sigma": "~ 1"}).warnings]
     assert not gam("ordinal ~ (1 | g)", rows, family="ordinal").warnings
+
+
+@pytest.mark.parametrize(("term", "is_flagged"), [("(1 | g)", False), ("(1 + z | g)", True), ("(1 + z || g)", True)])
+def test_a_slope_uses_up_a_row_of_each_level(term, is_flagged):
+    model = gam(f"y ~ {term}", ROWS[:140].with_columns(g=np.arange(140) % 50), parameters={"sigma": "~ 1"})
+    assert [each.code for each in model.warnings].count("one_row_per_level") == is_flagged
 
 
 def test_an_import_whose_arrow_does_not_fit_its_terms_is_refused(use):
@@ -245,6 +263,13 @@ def test_an_import_whose_arrow_does_not_fit_its_terms_is_refused(use):
     stored["estimator"]["information"]["levels"].reverse()
     with pytest.raises(SpecError, match="laid out wrongly"):
         Model.load(stored)
+
+
+def test_an_import_whose_frailties_lack_their_knots_is_refused(use):
+    use(True)
+    stored = gam("Surv(time, event) ~ x + (1 | g)", ROWS).model_dump_json()
+    with pytest.raises(SpecError, match="knots are miscounted"):
+        Model.load(json.loads(stored.replace("(Baseline)", "other")))
 
 
 @pytest.mark.parametrize(("entries_a_year", "is_arrow"), [(10, False), (1000, True)])

@@ -13,8 +13,10 @@ from knotwork.models.distributions import quantiles_of
 from knotwork.models.prediction import PredictOptions
 from knotwork.support.errors import SpecError
 from knotwork.support.records import Matrix, Notice, Vector
+from knotwork.support.supervision import check_in
 
 _ANGLES = 13  # the nearest is within 0.2% of the extreme
+_FURTHER_ANGLES = np.arange(-3, 4) * np.pi / 8  # for each further parameter, whose times multiply
 NO_STANDARD_ERRORS = Notice(
     code="no_standard_errors",
     message="This model has no standard errors: ridge and lasso support none, nor does a fit with no rows to spare.",
@@ -54,10 +56,11 @@ def bounds(
     else:
         etas, scores = eta[None], _scores(family, critical, options)
         ends = np.array([_observed(family, score, mu, se, scale, weights) for score in scores])
-    if (between := estimator.new_group_variance(columns, len(eta))) is not None:
-        new = between > 0
-        reach = critical * np.sqrt(scale * (variance + between)[new])
-        ends[:, new] = _in_a_new_group(estimator, etas[:, new], reach, critical, weights[new])
+    between = _between_groups(estimator, columns, etas)
+    if (new := between.any(axis=0)).any():
+        between[0] += variance
+        deviations = np.sqrt(scale * between[:, new])
+        ends[:, new] = _in_a_new_group(estimator, etas[:, new], deviations, critical, weights[new])
     return se, ends[0], ends[1]
 
 
@@ -75,10 +78,33 @@ def _observed(family: Family, score: float, mu: Vector, se: Vector, scale: float
     return family.quantile(float(ndtr(score)), mu, se, scale, weights)
 
 
-def _in_a_new_group(estimator: Estimator, etas: Matrix, reach: Vector, critical: float, weights: Vector) -> Matrix:
-    """An observation is a function of two normal scores, its group's and its own. To first order, its quantiles are
-    its extremes on a circle of those (Hasofer and Lind 1974). That holds on any scale, however far groups differ.
+def _between_groups(estimator: Estimator, columns: Sequence[Vector], etas: Matrix) -> Matrix:
+    """The variance that levels which the model never saw give each linear predictor. Any without a name come last."""
+    fits, between = [estimator, *map(estimator.of_parameter, estimator.parameter_names[1:])], np.zeros(etas.shape)
+    for own, fit in zip(between, fits, strict=False):
+        if (variance := fit.new_group_variance(columns, len(own))) is not None:
+            own += variance
+    return between
+
+
+def _in_a_new_group(estimator: Estimator, etas: Matrix, deviations: Matrix, critical: float, weights: Vector) -> Matrix:
+    """An observation is a function of normal scores: its own, and its group's in each parameter. To first order, its
+    quantiles are its extremes on a sphere of those (Hasofer and Lind 1974). That holds on any scale, however far
+    groups differ.
     """
+    if not (further := np.flatnonzero(deviations[1:].any(axis=1)) + 1).size:
+        return _on_a_circle(estimator, etas, critical * deviations[0], critical, weights)
+    ends, own = np.full((2, len(weights)), np.nan), deviations * (np.arange(len(etas)) == further[0])[:, None]
+    for angle in _FURTHER_ANGLES:
+        moved, radius = etas + critical * np.sin(angle) * own, critical * np.cos(angle)
+        lower, upper = _in_a_new_group(estimator, moved, deviations - own, radius, weights)
+        ends[:] = np.fmin(ends[0], lower), np.fmax(ends[1], upper)
+    return ends
+
+
+def _on_a_circle(estimator: Estimator, etas: Matrix, reach: Vector, critical: float, weights: Vector) -> Matrix:
+    """The extremes over an observation's own score and its group's in the first parameter."""
+    check_in()
     ends, link = np.full((2, len(reach)), np.nan), estimator.family.link
     for angle in np.linspace(0, np.pi / 2, _ANGLES):
         means = link.means_between(etas[0] - reach * np.cos(angle), etas[0] + reach * np.cos(angle))

@@ -37,9 +37,14 @@ _KNOTS = np.sort(np.r_[_ENDS, np.linspace(0, 1, 13), 1 - _ENDS])
 _NUDGE = 1e-7  # a stratum with one event time has two knots
 
 
+def knot_count(strata: int) -> int:
+    """The line breaks off where one stratum's events end and the next one's begin."""
+    return len(_KNOTS) + 2 * (strata - 1)
+
+
 def with_knots(design: Design, plain: int, strata: int) -> ArrowDesign:
     """From an arrow's design. The knots follow the first so many terms. Every level is coupled with all the head."""
-    knots = Term(label=KNOTS_LABEL, margins=(), constraint=np.zeros((1, len(_KNOTS) + 2 * (strata - 1))))
+    knots = Term(label=KNOTS_LABEL, margins=(), constraint=np.zeros((1, knot_count(strata))))
     terms = [*design.terms[:plain], knots, *design.terms[plain:]]
     kept = {id(term) for term in (knots, *design.head.terms)}
     head = [index for index, term in enumerate(terms) if id(term) in kept]

@@ -16,7 +16,7 @@ from knotwork.methods.cox.follow_up import FollowUp
 from knotwork.methods.cox.proportionality import check_proportionality
 from knotwork.methods.estimator import SurvivalCurves
 from knotwork.methods.results import BasisCheck, Concurvity, HazardsCheck, Summary
-from knotwork.objectives.frailty import KNOTS_LABEL, knots_of
+from knotwork.objectives.frailty import KNOTS_LABEL, knot_count, knots_of
 from knotwork.support.records import Indices, Matrix, Notice, StoredVector, Vector, read_only, require
 from knotwork.support.supervision import reserve
 from knotwork.tables.column import label
@@ -38,6 +38,8 @@ class Cox(Additive):
         require(self.information, "needs its information")
         sizes = len(self.centre), self.baseline.gradients.shape[1]
         require(sizes == (len(self.coefficients), self.design.head.size), "the baseline has the wrong size")
+        knots = 0 if self.design.head is self.design else knot_count(int(self.baseline.timeline.is_first.sum()))
+        require(len(knots_of(self.design)) == len(knots_of(self.design.head)) == knots, "the knots are miscounted")
         return self
 
     def check(self, variables: Sequence[Variable]) -> None:

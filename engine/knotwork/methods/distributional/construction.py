@@ -29,7 +29,7 @@ from knotwork.terms.smooths import SmoothSpec
 from knotwork.terms.spec import Component, Site
 
 _LEAST_SQUARE = 1e-6  # of the mean squared residual
-_FEWEST_PER_LEVEL = 1.5  # rows
+_FEWEST_PER_EFFECT = 1.5  # rows
 _HEADROOM = 40.0  # a log density can gain no more than this before the spread is lost in rounding
 
 
@@ -165,13 +165,17 @@ def likelihood_from(pilot: Pilot, sides: Sequence[Side], family: Distribution, s
 
 
 def lone_rows(first: Side, family: Distribution) -> list[Notice]:
-    """A level with one row can pass through it, which draws the spread toward zero. Laplace's method then fails."""
-    most = len(first.site.rows) / _FEWEST_PER_LEVEL if family.outcome == "continuous" else np.inf
+    """A level with an effect for each row can pass through them, which draws the spread toward zero. Laplace's method
+    then fails.
+    """
+    most = len(first.site.rows) / _FEWEST_PER_EFFECT if family.outcome == "continuous" else np.inf
+    random = [term for term in first.design.terms if term.is_random and not term.splines]
     messages = (
-        f"Most levels of {term.label} have one row, so family {family.name!r} can hardly tell their variance from its "
-        "own spread, and both may be far off. Leave the term out, or use family 'gaussian' without parameters."
-        for term in first.design.terms
-        if term.is_random and len(term.margins) == 1 and term.copies > most
+        f"Most levels of {term.label} have only one row for each of their effects, so family {family.name!r} can "
+        "hardly tell their variance from its own spread, and both may be far off. Leave the term out, or use family "
+        "'gaussian' without parameters."
+        for term in {term.factors: term for term in random if term.factors}.values()
+        if sum(other.size for other in random if other.factors == term.factors) > most
     )
     return [Notice(code="one_row_per_level", message=message) for message in messages]
 
