@@ -180,4 +180,4 @@ def some_of(rows: int, most: int) -> Indices:
 
 
 def sampled(frame: Frame, most: int) -> Frame:
-    return frame.take(some_of(len(frame), most))
+    return frame if len(frame) <= most else frame.take(some_of(len(frame), most))

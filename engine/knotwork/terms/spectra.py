@@ -28,6 +28,7 @@ _BINS, _CELLS = 512, 4096  # of a curve, and of a surface
 SAMPLE = 40 * _BINS  # rows
 # How unlikely a pattern must be, by chance. A near miss costs little, so the nearest frequencies need less.
 _SURPRISE_NEARBY, _SURPRISE_BEYOND = 1e-2, 1e-3
+_MANY_ROWS = 20_000  # past these, a large basis costs more and a faint pattern matters less, so the evidence must grow
 
 
 class Need(NamedTuple):
@@ -47,10 +48,10 @@ def basis_needs(
     ]
     bins = BandedBasis([(*term.margins[: -len(grid)], *grid) for term, grid in zip(terms, grids, strict=True)])
     [sums] = rows.total(design.basis, partial(_binned_scores, bins, family, design.banded(coefficients)))
-    needs = []
+    needs, surprise = [], _SURPRISE_BEYOND * min(_MANY_ROWS / len(rows), 1)
     for term, grid, place in zip(terms, grids, bins.places, strict=True):
         own = sums[:, place].reshape(3, -1, *(each.size for each in grid))
-        needs.append(list(map(partial(_need, term, _is_scattered(term, sample)), *own)))
+        needs.append(list(map(partial(_need, term, _is_scattered(term, sample), surprise), *own)))
     return needs
 
 
@@ -84,7 +85,9 @@ def _binned_scores(bins: BandedBasis, family: Family, coefficients: Banded, chun
     return (sums,)
 
 
-def _need(term: Term, is_scattered: bool, scores: Matrix, information: Matrix, squares: Matrix) -> Need:
+def _need(
+    term: Term, is_scattered: bool, surprise: float, scores: Matrix, information: Matrix, squares: Matrix
+) -> Need:
     filled = information > 1e-30 * information.max()
     if not (filled.any() and 0 < squares.sum() < np.inf):
         return Need(term.k, 1)
@@ -96,8 +99,8 @@ def _need(term: Term, is_scattered: bool, scores: Matrix, information: Matrix, s
     if filled.sum() >= 40:
         power /= max(power[tuple(slice(side // 2, None) for side in power.shape)].mean() / share, 1)
     reach = _reach(term)
-    needed, chances = zip(*(_along(power, share, reach, axis) for axis in range(power.ndim)), strict=True)
-    if is_scattered and needed == reach and (chance := _cells_agree(scores, squares)) < _SURPRISE_BEYOND:
+    needed, chances = zip(*(_along(power, share, reach, axis, surprise) for axis in range(power.ndim)), strict=True)
+    if is_scattered and needed == reach and (chance := _cells_agree(scores, squares)) < surprise:
         needed, chances = tuple(k * 3 // 2 for k in reach), (chance,)
     if len(term.k) == len(reach):
         wanted = np.minimum(needed, power.shape)
@@ -126,7 +129,7 @@ def _reach(term: Term) -> tuple[int, ...]:
     return tuple(max(round(share * term.k[0] ** (1 / len(shares))), 2) for share in shares)
 
 
-def _along(power: Matrix, share: float, reach: Sequence[int], axis: int) -> tuple[int, float]:
+def _along(power: Matrix, share: float, reach: Sequence[int], axis: int, surprise: float) -> tuple[int, float]:
     """The frequencies needed along one axis, and a p-value. Without a pattern, sums of `power` are chi-squared.
 
     Each test takes an octave of this axis, and of the others all that is no finer. `share` of the cells hold rows.
@@ -137,5 +140,5 @@ def _along(power: Matrix, share: float, reach: Sequence[int], axis: int) -> tupl
         if low < high:
             box = power[tuple(slice(low, high) if i == axis else slice(max(high, own)) for i, own in enumerate(reach))]
             chances.append(float(chdtrc(math.ceil(box.size * share), box.sum())))
-            finest = high if chances[-1] < (_SURPRISE_NEARBY if len(chances) <= 2 else _SURPRISE_BEYOND) else finest
+            finest = high if chances[-1] < (_SURPRISE_NEARBY if len(chances) <= 2 else surprise) else finest
     return max(finest, k * 3 // 2) if finest else k, min(min(chances, default=1) * max(len(chances), 1), 1)

@@ -61,6 +61,7 @@ class Exact(Record):
         require(len(lengths) == 1 and self.points.size, "needs a count and three sums for each point")
         require(np.abs(self.points).max() <= FARTHEST, "has a point out of range")
         require(self.counts.min() > 0 and self.counts.sum(dtype=float) < 2**53, "has a count out of range")
+        require(self.weight.min() >= 0 and self.weight.any() and self.noise.min() >= 0, "has a weight out of range")
         require(self.shear is None or self.shear.shape == (self.dimensions,) * 2, "needs a square shear")
         return self
 
