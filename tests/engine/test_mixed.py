@@ -288,6 +288,14 @@ def test_levels_at_risk_are_those_counted_one_event_at_a_time():
     assert_allclose(spells.levels_at_risk(g), scipy.stats.hmean(counts))
 
 
+def test_a_sample_of_short_spells_counts_the_levels_at_risk_in_all():
+    g, step = np.divmod(np.arange(200_000), 100)  # 100 subjects are at risk at a time
+    start, event = g + step * 1.0, (step == 50) * 1.0
+    some = np.random.default_rng(0).random(len(g)) < 0.1
+    spells = Spells.of([start[some], start[some] + 1], None, event[some], np.ones(some.sum()))
+    assert 70 < spells.levels_at_risk(g[some], 0.1) < 105
+
+
 def test_the_first_and_the_last_levels_to_fail_have_the_errors_of_one_dense_matrix(both):
     """Each holds most of the risk for a few events."""
     rows = simulate(200, 3).with_columns(pl.col("time") * np.exp(3 * pl.col("w")))

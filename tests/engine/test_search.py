@@ -300,6 +300,8 @@ def test_a_code_below_claims_that_are_mostly_zero_is_no_heavy_tail():
     rng = np.random.default_rng(0)
     claims = np.append(-99999, (rng.random(299) < 0.05) * rng.gamma(2, 500, 299))
     assert knotwork.fit(AUTO, {"x": rng.random(300), "y": claims}).response.name == "pmax(y, 0)"
+    claims[1] = -5  # nor does one refund make it one
+    assert knotwork.fit(AUTO, {"x": rng.random(300), "y": claims}).response.name == "pmax(y, -5)"
 
 
 def test_large_responses_that_have_a_reason_are_kept():

@@ -78,3 +78,11 @@ def test_a_leap_between_strengths_scores_as_they_do_apart(formula, family, penal
         return [(each.score, each.training_score) for each in study.results]
 
     np.testing.assert_allclose(scores(1e5, 1e-7), scores(1e5) + scores(1e-7), rtol=1e-5)
+
+
+def test_a_wild_step_between_strengths_is_left_to_the_full_fit():
+    rng, g = np.random.default_rng(0), (np.arange(3000) < 6) * 1.0
+    rows = {"g": g, "y": 1000 * g} | {name: rng.normal(size=3000) for name in "abc"}
+    spec = {"formula": "y ~ g + a + b + c", "family": "poisson", "penalty": "ridge"}
+    strong, weak = knotwork.cross_validate(spec, rows, grid={"strength": [1e5, 1e-7]}, folds=3).results
+    assert weak.score < strong.score / 100

@@ -61,10 +61,8 @@ def _chance_of_the_gap(y: Vector, is_beyond: Mask) -> float:
     (Hill 1975). So one such gap's share of itself and k others is Beta(1, k).
     """
     distances, count = np.sort(y - np.quantile(y, 0.1))[::-1], int(is_beyond.sum())
-    if (others := int((distances > 0).sum()) - count) <= 0:  # there is no tail, as below claims that are mostly zero
-        return 0.0
-    if (k := min(_TAIL, others // 2)) < 1:
-        return 1.0
+    if (k := min(_TAIL, (int((distances > 0).sum()) - count) // 2)) < 1:
+        return 0.0  # there is no tail, as below claims that are mostly zero
     gaps = -np.diff(np.log(distances[count - 1 : count + k + 1])) * np.arange(count, count + k + 1)
     return float((gaps[1:].sum() / gaps.sum()) ** k)
 

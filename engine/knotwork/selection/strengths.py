@@ -99,7 +99,7 @@ def _settled(glm: Glm, solver: Shrinkage, quadratic: Quadratic | None) -> tuple[
     """
     for _ in range(_MOST_STEPS):
         check_in()
-        if quadratic is None:
+        if quadratic is None or not 1e-100 < quadratic.weight < 1e100:
             break
         step = (coefficients := solver.minimum(quadratic)) - quadratic.origin
         is_short = step @ quadratic.information.times(step) < _SHORT**2 * quadratic.weight and glm.reach(step) < 0.01

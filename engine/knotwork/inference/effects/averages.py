@@ -112,7 +112,8 @@ def _fits(estimator: Additive | Distributional) -> tuple[Additive, ...]:
 
 
 def _rows_at_a_time(estimator: Additive | Distributional, cells: int) -> int:
-    return _AT_A_TIME // (cells * len(_fits(estimator))) + 1
+    width = sum(len(fit.design.basis.widths) // 8 + 1 for fit in _fits(estimator))  # each value holds its bands
+    return _AT_A_TIME // (cells * width) + 1
 
 
 class _Sums(NamedTuple):

@@ -125,7 +125,7 @@ def _laid_out(built: Construction, parametric: Parametric, located: Located) -> 
     """Risk sets join all levels together. Few are held in one matrix, which is exact, and many as an arrow."""
     glm, most = built.glm, built.controls.run.limits.coefficients
     levels, strata = glm.design.size - glm.design.head.size, int(located.timeline.is_first.sum())
-    if levels <= max(_MOST_EXACT, _LEVELS_PER_STRATUM * strata) or _come_and_go(glm.design, located):
+    if levels <= max(_MOST_EXACT, _LEVELS_PER_STRATUM * strata) or _come_and_go(glm.design, located, glm.size):
         if levels and glm.design.basis.size > most:
             raise LimitError(
                 f"The model needs {glm.design.basis.size:,} coefficients, and the limit is {most:,}. In Cox regression "
@@ -145,12 +145,13 @@ def _laid_out(built: Construction, parametric: Parametric, located: Located) -> 
     )
 
 
-def _come_and_go(design: Design, located: Located) -> bool:
+def _come_and_go(design: Design, located: Located, rows: int) -> bool:
     """Whether few of an arrow's levels are at risk at a time."""
     assert located.frame
     term = next(term for term in design.terms if id(term) not in map(id, design.head.terms))
     spells, levels = located.spells, levels_of(term, located.frame.columns)
-    return bool(spells.starts.size) and spells.levels_at_risk(levels) <= _LEVELS_AT_RISK
+    share = len(located.frame) / rows
+    return bool(spells.starts.size) and spells.levels_at_risk(levels, share) <= _LEVELS_AT_RISK
 
 
 def _estimable(parametric: Parametric, at: CoxQuadratic) -> Parametric:

@@ -43,8 +43,14 @@ class Spells(NamedTuple):
         shares = np.cumprod(np.maximum(1 - self._by_cell(np.ones(len(self.stops)), False).hazard, 0))
         return np.asarray(shares[self.timeline.cells(times, None).astype(int)])
 
-    def levels_at_risk(self, levels: Indices) -> float:
-        """Of spells with starts, each in one of a factor's levels: the harmonic mean, over the events."""
+    def levels_at_risk(self, levels: Indices, share: float = 1) -> float:
+        """Of spells with starts, each in one of a factor's levels: the harmonic mean, over the events.
+
+        If they are a `share` of all spells, the others may add in proportion, or at most fill each level's gaps.
+        """
+        if share < 1:
+            np.minimum.at(firsts := np.full(levels.max() + 1, np.inf), levels, self.starts)
+            return min(self.levels_at_risk(levels) / share, self._replace(starts=firsts[levels]).levels_at_risk(levels))
         count = len(self.timeline)
         starts, stops = (levels * count + cells.astype(np.int64) for cells in (self.starts, self.stops))
         stops = np.maximum.accumulate(stops[order := starts.argsort()])
