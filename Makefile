@@ -7,7 +7,7 @@ run: .venv/.installed
 	$(BIN)/knotwork serve
 
 test: .venv/.installed-test
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/.installed-test .venv/.installed-lint
 	$(BIN)/ruff check .

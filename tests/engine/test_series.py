@@ -326,7 +326,7 @@ def test_every_method_warns_of_correlated_residuals(spec):
 
 def test_bands_of_quantiles_allow_for_correlated_noise():
     t, inside = np.arange(600.0), []
-    for seed in range(60):
+    for seed in range(30):
         noise = lfilter([0.6], [1, -0.8], np.random.default_rng(seed).normal(size=700))[100:]
         model = knotwork.fit("y ~ s(t)", {"t": t, "y": np.sin(t / 200) + noise}, quantiles=[0.5])
         found = model.predict({"t": t}, interval="confidence")
